@@ -1,0 +1,1 @@
+from minorant.params.errors import MinorantWarning as MinorantWarning
