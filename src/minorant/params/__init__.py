@@ -1,0 +1,1 @@
+"""Parameter trees, their constraints, and the free vector that derives from them."""

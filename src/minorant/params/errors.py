@@ -1,5 +1,9 @@
 """The warnings that minorant gives. Bad input raises a plain `ValueError`."""
 
+import sys
+import warnings
+from types import FrameType
+
 
 class MinorantWarning(UserWarning):
     """Base class of every warning, for use in warning filters."""
@@ -19,3 +23,12 @@ class DataWarning(MinorantWarning):
 
 class IdentifiabilityWarning(MinorantWarning):
     """The data cannot determine some parameters, or they lie on a boundary."""
+
+
+def warn(message: str, category: type[MinorantWarning]) -> None:
+    """Warn at the caller's line, however deep in minorant the cause lies."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "minorant":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -1,0 +1,138 @@
+"""`em`, the front door of the engine."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from minorant.engine.fixed import holding
+from minorant.engine.loop import Settings
+from minorant.engine.model import Model, bind, constraints, project, require
+from minorant.engine.progress import showing_progress
+from minorant.engine.restarts import Contest
+from minorant.engine.result import Result, Step
+from minorant.params.errors import ConvergenceWarning, DegeneracyWarning, warn
+from minorant.params.layout import Layout, first_violation, masks_of
+from minorant.params.trees import Params, first_not_finite, from_leaves, leaves, name_of, overlay
+
+
+def em(
+    model: Model,
+    data: Any,
+    start: Params | Sequence[Params] | None = None,
+    *,
+    tol: float = 1e-10,
+    max_iter: int = 10_000,
+    accelerate: bool = True,
+    n_init: int = 1,
+    fixed: str | Iterable[Any] | Params | None = None,
+    random_state: Any = 0,
+    callback: Callable[[Step], Any] | None = None,
+    verbose: int | None = None,
+) -> Result:
+    """Fit `model` to `data` by EM.
+
+    Parameters
+    ----------
+    model : any object with `e_step` and `m_step`; see `Model`.
+    data : passed to the model as it is.
+    start : parameters, or a list of them to try. `model.start` draws the others of `n_init`.
+    tol : stop when the estimated log-likelihood left to gain, in total, is below this or below
+        its rounding error. With 0, exactly `max_iter` steps run.
+    max_iter : the most steps from each start. With 0, the start is only evaluated.
+    accelerate : extrapolate where EM is slow. No accepted step lowers the likelihood.
+    n_init : the number of starts.
+    fixed : names of entries, or a dict of boolean masks, to hold at their values in `start`.
+    random_state : a seed or a generator, for `model.start`.
+    callback : called with each accepted `Step`. If it returns True, the fit stops.
+    verbose : None shows a bar on long fits at a terminal, 0 nothing, and 1 a line every 10 steps.
+
+    Raises
+    ------
+    AscentError : a step lowered the likelihood. Its `result` is the last good fit.
+    Interrupted : Ctrl-C, as a `KeyboardInterrupt` whose `result` is the best fit so far.
+    """
+    check_count("n_init", n_init)
+    model, data = bind(model, data)
+    settings = Settings(tol, max_iter, accelerate, callback)
+    given = [] if start is None else list(start) if isinstance(start, list | tuple) else [start]
+    if fixed and not given:
+        raise ValueError("fixed= takes its values from start, which is missing")
+    starts = list(_starts(model, data, given, n_init, generator(random_state)))
+    masks = masks_of(fixed, starts[0])
+    contest = Contest(holding(model, masks), data)
+    with showing_progress(verbose), contest.keeping_best():
+        for params in starts:
+            if masks and params is not starts[0]:
+                layout = Layout(starts[0], constraints(model), masks)
+                params = layout.from_free(layout.to_free(params))
+            params = project(contest.model, params) if max_iter else params
+            if contest.run(params, settings).status == "interrupted":
+                break
+        result = contest.best()
+    announce(result, settings)
+    return result
+
+
+def _starts(
+    model: Model, data: Any, given: list[Params], n_init: int, rng: np.random.Generator
+) -> Iterator[Params]:
+    """The given starts, completed by the model's own where they are partial, then random ones."""
+    draw = getattr(model, "start", None)
+    for params in given:
+        params = as_params(params)
+        yield checked(model, overlay(draw(data, rng), params) if callable(draw) else params)
+    for _ in range(len(given), n_init):
+        draw = require(model, "start", "n_init above 1" if given else "a fit without start=")
+        yield checked(model, as_params(draw(data, rng)))
+
+
+def as_params(given: Any) -> Params:
+    """A copy of parameters that a user gave, with lists and whole numbers as floats."""
+    if not isinstance(given, Mapping):
+        raise TypeError(f"parameters must be a dict of numbers or arrays, not {type(given)}")
+    converted = {}
+    for path, leaf in leaves(given).items():
+        try:
+            array = np.array(leaf)
+            converted[path] = (array if array.dtype.kind == "f" else array.astype(float))[()]
+        except (TypeError, ValueError):
+            raise ValueError(f"the parameter {name_of(path)!r} is no number or array") from None
+    return from_leaves(converted)
+
+
+def checked(model: Model, params: Params) -> Params:
+    """`params`, if they are finite and within the model's constraints."""
+    if entry := first_not_finite(params):
+        raise ValueError(f"the parameter {entry} is NaN or infinite")
+    if violation := first_violation(params, constraints(model)):
+        raise ValueError(f"the parameter {violation}")
+    return params
+
+
+def check_count(option: str, value: Any) -> None:
+    if not isinstance(value, Integral) or value < 1:
+        raise ValueError(f"{option} must be a whole number, 1 or more, not {value!r}")
+
+
+def generator(random_state: Any) -> np.random.Generator:
+    """A generator from a seed, None, a generator, or the `RandomState` of scikit-learn's users."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    return np.random.default_rng(random_state)
+
+
+def announce(result: Result, settings: Settings) -> None:
+    """Warn if the fit stopped for any reason but convergence."""
+    if result.status == "degenerate":
+        warn("The fit is degenerate: " + "; ".join(result.degeneracies), DegeneracyWarning)
+    elif result.status == "interrupted":
+        warn(f"The callback stopped the fit at step {result.n_iter}", ConvergenceWarning)
+    elif result.status == "max_iter" and settings.max_iter:
+        gain = np.diff(result.trace.objective)[-1]
+        warn(
+            f"The fit did not converge in max_iter={settings.max_iter} steps; the last one gained "
+            f"{gain:.3g} in log-likelihood",
+            ConvergenceWarning,
+        )

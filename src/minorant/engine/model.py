@@ -1,0 +1,74 @@
+"""What the engine asks of a model."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from minorant.params.layout import Layout
+from minorant.params.trees import Params
+
+
+class Model(Protocol):
+    """Any object with these two methods. Neither may change its arguments.
+
+    These members are optional; a feature that needs one names it when it is absent.
+
+    - `constraints`: a tree of `Constraint`, laid out like the parameters.
+    - `start(data, rng) -> params`: a random start.
+    - `log_prior(params) -> float`: makes the fit a MAP fit. `m_step` then raises Q + log_prior.
+    - `expected_loglik(params, stats) -> float`: Q, up to terms that do not depend on `params`.
+    - `expected_gradient(params, stats) -> tree`: the gradient of Q in each entry of `params`.
+    - `log_joint(params, data) -> (n, K)`: log p(row, z = k), and `log_latent(params) -> (K,)`.
+    - `row_loglik(params, data) -> (n,)`, unweighted, and `row_weights(data) -> (n,)`.
+    - `resample(data, rng) -> data`: a bootstrap sample.
+    - `align(params, reference) -> params`: relabel the latent classes to match `reference`.
+    - `project(params) -> params`: the nearest parameters that `m_step` could return, where it
+      keeps to more than `constraints` declares. `e_step` must not warn on them.
+    - `degeneracies(params, data) -> list[str]`: why a maximum is not to be trusted.
+    - `bind(data) -> (model, data)`: work that is done once, before the first step.
+    """
+
+    def e_step(self, params: Params, data: Any) -> tuple[Any, float]:
+        """The statistics that the M-step needs, and the log-likelihood at `params`."""
+
+    def m_step(self, params: Params, stats: Any) -> Params:
+        """Parameters that raise Q(· | params)."""
+
+
+def bind(model: Any, data: Any) -> tuple[Model, Any]:
+    """The model and the data, ready for steps."""
+    if hasattr(model, "bind"):
+        model, data = model.bind(data)
+    for step in "e_step", "m_step":
+        require(model, step, "EM")
+    return model, data
+
+
+def require(model: Any, method: str, feature: str) -> Callable[..., Any]:
+    """The model's optional `method`, or an error that names it."""
+    found = getattr(model, method, None)
+    if found is None:
+        raise TypeError(f"{feature} needs the method {method}, which the model lacks")
+    return found
+
+
+def constraints(model: Any) -> Params:
+    return getattr(model, "constraints", None) or {}
+
+
+def held(model: Any) -> Params:
+    """The masks of the entries that `fixed=` holds."""
+    return getattr(model, "held_entries", {})
+
+
+def layout(model: Any, at: Params, hold_boundary: bool = False) -> Layout:
+    return Layout(at, constraints(model), held(model), hold_boundary)
+
+
+def log_prior(model: Any, params: Params) -> float:
+    prior = getattr(model, "log_prior", None)
+    return 0.0 if prior is None else float(prior(params))
+
+
+def project(model: Any, params: Params) -> Params:
+    nearest = getattr(model, "project", None)
+    return params if nearest is None else nearest(params)

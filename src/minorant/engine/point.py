@@ -1,0 +1,79 @@
+"""Evaluating a model: every pass over the data that a fit makes is made and counted here."""
+
+import math
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from minorant.engine.model import Model, log_prior, project
+from minorant.params.trees import Params, first_not_finite, tree_map
+
+_warning_filters = threading.RLock()  # they are global, so one trial at a time may change them
+
+
+class Point:
+    """Parameters, with the results of the E-step at them."""
+
+    def __init__(self, model: Model, params: Params, data: Any) -> None:
+        self._model, self._image = model, None  # type: Model, Params | None
+        self.params = params
+        returned = model.e_step(params, data)
+        if not isinstance(returned, tuple | list) or len(returned) != 2 or np.ndim(returned[1]):
+            raise TypeError("e_step must return (stats, loglik), with one number as loglik")
+        self.stats, self.loglik = returned[0], float(returned[1])
+        self.objective = self.loglik + log_prior(model, params)
+
+    @property
+    def image(self) -> Params:
+        """Where the M-step goes from here."""
+        if self._image is None:
+            image = self._model.m_step(self.params, self.stats)
+            if not isinstance(image, dict) or image.keys() != self.params.keys():
+                found = list(image) if isinstance(image, dict) else type(image).__name__
+                raise TypeError(f"m_step must return a dict of {list(self.params)}, not {found}")
+            self._image = image
+        return self._image
+
+
+class Evaluator:
+    def __init__(self, model: Model, data: Any) -> None:
+        self.model, self.data = model, data
+        self.n_passes = 0
+
+    def at(self, params: Params) -> Point:
+        self.n_passes += 1
+        return Point(self.model, params, self.data)
+
+    def attempt(self, params: Params) -> Point | None:
+        """The point at `params` that EM did not produce; None if either step fails or warns."""
+        trusted = hasattr(self.model, "project")
+        try:
+            with np.errstate(all="raise", under="ignore"), nullcontext() if trusted else _strict():
+                point = self.at(project(self.model, params))
+                usable = math.isfinite(point.objective) and not first_not_finite(point.image)
+        except Exception:
+            return None
+        return point if usable else None
+
+    def noise(self, point: Point) -> float:
+        """How far the objective moves when only the last bits of the parameters do."""
+        rng = np.random.default_rng(0)
+
+        def nudge(leaf: Any) -> Any:
+            return leaf + np.spacing(leaf) * rng.integers(-2, 3, np.shape(leaf), dtype=np.int8)
+
+        nearby = [self.attempt(tree_map(nudge, point.params)) for _ in range(4)]
+        return max((abs(near.objective - point.objective) for near in nearby if near), default=0.0)
+
+
+@contextmanager
+def _strict() -> Iterator[None]:
+    # Recording, unlike the filter "error", cannot raise an exception in another thread.
+    with _warning_filters, warnings.catch_warnings(record=True, action="always") as caught:
+        yield
+    if caught:
+        raise ArithmeticError(caught[0].message)

@@ -1,0 +1,150 @@
+"""Gaussian log-densities and weighted moments, each centred on its component's own mean.
+
+Shapes: `x` (d, B); `means` and `sums` (C, d); `constants` (C,); `out` and `resp` (C, B).
+"""
+
+import numpy as np
+
+from minorant.kernels.jit import kernel
+from minorant.kernels.simd import MEDIUM, NARROW, WIDE, load, splat, sqrt, store, total
+
+TILE = 3  # 3 × 3 sums and their 6 operands fit the 16 registers of AVX2
+
+
+@kernel
+def diagonal_log_density(
+    x: np.ndarray, means: np.ndarray, precisions: np.ndarray, constants: np.ndarray, out: np.ndarray
+) -> None:
+    """out = constant − ½ Σ precision·(x − mean)², with `precisions` (C, d)."""
+    n_components, d = means.shape
+    for row in range(0, x.shape[1], WIDE):
+        for k in range(n_components):
+            distance = splat(0.0, WIDE)
+            for j in range(d):
+                centred = load(x, (j, row), WIDE) - means[k, j]
+                distance += centred * precisions[k, j] * centred
+            store(out, (k, row), constants[k] - 0.5 * distance)
+
+
+@kernel
+def full_log_density(
+    x: np.ndarray, means: np.ndarray, whiteners: np.ndarray, constants: np.ndarray, out: np.ndarray
+) -> None:
+    """out = constant − ½ |whitener·(x − mean)|², with lower triangular `whiteners` (C, d, d)."""
+    n_components, d = means.shape
+    spare = d % 4  # the triangle's shortest lines go one at a time, the others four at a time
+    for k in range(n_components):
+        for row in range(0, x.shape[1], MEDIUM):
+            zero = splat(0.0, MEDIUM)
+            distance = zero
+            for i in range(spare):
+                z = zero
+                for j in range(i + 1):
+                    z += (load(x, (j, row), MEDIUM) - means[k, j]) * whiteners[k, i, j]
+                distance += z * z
+            for i in range(spare, d, 4):
+                z0 = z1 = z2 = z3 = zero
+                for j in range(i + 4):
+                    centred = load(x, (j, row), MEDIUM) - means[k, j]
+                    z0 += centred * whiteners[k, i, j]
+                    z1 += centred * whiteners[k, i + 1, j]
+                    z2 += centred * whiteners[k, i + 2, j]
+                    z3 += centred * whiteners[k, i + 3, j]
+                distance += z0 * z0 + z1 * z1 + z2 * z2 + z3 * z3
+            store(out, (k, row), constants[k] - 0.5 * distance)
+
+
+@kernel
+def diagonal_moments(
+    x: np.ndarray, means: np.ndarray, resp: np.ndarray, sums: np.ndarray, squares: np.ndarray
+) -> None:
+    """sums = Σ resp·(x − mean), and squares (C, d) = Σ resp·(x − mean)²."""
+    n_components, d = means.shape
+    for a in range(0, n_components, 2):  # two components share each load of x
+        b = min(a + 1, n_components - 1)
+        for j in range(d):
+            mean_a, mean_b = means[a, j], means[b, j]
+            first_a = second_a = first_b = second_b = splat(0.0, MEDIUM)
+            for row in range(0, x.shape[1], MEDIUM):
+                value = load(x, (j, row), MEDIUM)
+                weighted = (value - mean_a) * load(resp, (a, row), MEDIUM)
+                first_a += weighted
+                second_a += weighted * (value - mean_a)
+                weighted = (value - mean_b) * load(resp, (b, row), MEDIUM)
+                first_b += weighted
+                second_b += weighted * (value - mean_b)
+            sums[a, j], squares[a, j] = total(first_a), total(second_a)
+            sums[b, j], squares[b, j] = total(first_b), total(second_b)
+
+
+@kernel
+def pairwise_moments(
+    x: np.ndarray, means: np.ndarray, resp: np.ndarray, sums: np.ndarray, scatter: np.ndarray
+) -> None:
+    """As `diagonal_moments`, with the whole `scatter` (C, d, d). Fastest for a few columns."""
+    n_components, d = means.shape
+    for k in range(n_components):
+        for i in range(d):
+            for j in range(i + 1):
+                mean_i, mean_j = means[k, i], means[k, j]
+                first = second = splat(0.0, WIDE)
+                for row in range(0, x.shape[1], WIDE):
+                    weighted = (load(x, (i, row), WIDE) - mean_i) * load(resp, (k, row), WIDE)
+                    first += weighted
+                    second += weighted * (load(x, (j, row), WIDE) - mean_j)
+                sums[k, i] = total(first)
+                scatter[k, i, j] = scatter[k, j, i] = total(second)
+
+
+@kernel
+def tiled_moments(
+    x: np.ndarray,
+    means: np.ndarray,
+    resp: np.ndarray,
+    sums: np.ndarray,
+    scatter: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    """As `pairwise_moments`, for many columns, in tiles that stay in registers.
+
+    With D the multiple of `TILE` at or above d, `scatter` is (C, D, D) and `work` (D + 1, B), whose
+    lines from d on are zero. Only the lower triangle of `scatter` is complete.
+    """
+    n_components, d = means.shape
+    n_rows = x.shape[1]
+    roots = scatter.shape[1]
+    for k in range(n_components):
+        for row in range(0, n_rows, WIDE):
+            store(work, (roots, row), sqrt(load(resp, (k, row), WIDE)))
+        for j in range(d):
+            mean = means[k, j]
+            first = splat(0.0, WIDE)
+            for row in range(0, n_rows, WIDE):
+                root = load(work, (roots, row), WIDE)
+                scaled = (load(x, (j, row), WIDE) - mean) * root
+                store(work, (j, row), scaled)
+                first += scaled * root
+            sums[k, j] = total(first)
+
+        for i in range(0, d, TILE):
+            for j in range(0, i + 1, TILE):
+                s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = splat(0.0, NARROW)
+                for row in range(0, n_rows, NARROW):
+                    b0 = load(work, (j, row), NARROW)
+                    b1 = load(work, (j + 1, row), NARROW)
+                    b2 = load(work, (j + 2, row), NARROW)
+                    a = load(work, (i, row), NARROW)
+                    s00, s01, s02 = s00 + a * b0, s01 + a * b1, s02 + a * b2
+                    a = load(work, (i + 1, row), NARROW)
+                    s10, s11, s12 = s10 + a * b0, s11 + a * b1, s12 + a * b2
+                    a = load(work, (i + 2, row), NARROW)
+                    s20, s21, s22 = s20 + a * b0, s21 + a * b1, s22 + a * b2
+                scatter[k, i, j] = total(s00)
+                scatter[k, i, j + 1] = total(s01)
+                scatter[k, i, j + 2] = total(s02)
+                scatter[k, i + 1, j] = total(s10)
+                scatter[k, i + 1, j + 1] = total(s11)
+                scatter[k, i + 1, j + 2] = total(s12)
+                scatter[k, i + 2, j] = total(s20)
+                scatter[k, i + 2, j + 1] = total(s21)
+                scatter[k, i + 2, j + 2] = total(s22)

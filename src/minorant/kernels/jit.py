@@ -1,0 +1,39 @@
+"""The one decorator that compiles kernels, and where their machine code is kept."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `function` at its first call, and keep the result for later processes."""
+    compiled = numba.njit(
+        function,
+        nogil=True,
+        error_model="numpy",
+        fastmath={"contract", "reassoc"},  # the other flags would assume away NaN and infinity
+        no_cfunc_wrapper=True,
+    )
+    try:
+        compiled.enable_caching()
+    except RuntimeError:  # a read-only install, and no home folder
+        if folder := _private_temporary_folder():
+            usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+            compiled.enable_caching()
+            numba.config.CACHE_DIR = usual
+    return compiled
+
+
+def _private_temporary_folder() -> Path | None:
+    """A folder that no other user can write to: what is cached there will be run."""
+    try:
+        folder = Path(tempfile.gettempdir(), f"minorant-{os.getuid()}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        status = folder.lstat()
+    except (AttributeError, OSError):  # Windows has no user ids
+        return None
+    return folder if status.st_uid == os.getuid() and not status.st_mode & 0o077 else None
