@@ -1,0 +1,66 @@
+"""Read a table as people save it. The rules are in docs/files.md.
+
+`formats` opens the file, `layout` finds the table in it, `delimited` splits that into cells, and
+`cells` types each column. None gives Arrow a Python value to convert: that would import pandas.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from minorant.cli.reading.cells import typed
+from minorant.cli.reading.delimited import Options
+from minorant.cli.reading.formats import read_grid
+from minorant.cli.reading.layout import column_names, without_sums, without_totals
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A file's typed columns, and what was skipped or assumed to get them."""
+
+    table: pa.Table
+    notices: list[str]
+
+
+def read_table(
+    path: str,
+    columns: Sequence[str] | None = None,
+    *,
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
+) -> Sheet:
+    """Read a CSV, TSV, Parquet or xlsx file, or standard input if `path` is "-".
+
+    Only `columns` are checked and returned, in that order and under the file's own names.
+    An option left at None is found from the file. Every failure is a ValueError.
+    """
+    options = Options("\t" if separator in ("tab", r"\t") else separator, decimal, header, encoding)
+    notices: list[str] = []
+    try:
+        grid = without_totals(read_grid(path, options, notices), notices)
+        if not grid.table.num_rows:
+            raise ValueError("there are no rows of data")
+        names = column_names(grid.table, notices, keep_row_names=columns is not None)
+        chosen = [_find(name, names) for name in (names.values() if columns is None else columns)]
+        table = pa.table({names[j]: typed(grid, j, names[j], notices) for j in chosen})
+    except (OSError, ValueError, pa.ArrowException) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise ValueError(f"{'standard input' if path == '-' else path}: {cause}") from error
+    return Sheet(without_sums(table, grid, notices), notices)
+
+
+def _find(name: str, names: dict[int, str]) -> int:
+    name = " ".join(name.split())
+    found = [j for j in names if names[j] == name]
+    found = found or [j for j in names if names[j].casefold() == name.casefold()]
+    if not found:
+        raise ValueError(f"there is no column {name!r}. The columns are {list(names.values())}")
+    if len(found) > 1:
+        raise ValueError(
+            f"columns {found[0] + 1} and {found[1] + 1} are both named {name!r}. "
+            "Rename one, or leave them out with --columns"
+        )
+    return found[0]

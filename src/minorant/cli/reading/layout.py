@@ -1,0 +1,188 @@
+"""Where the table is in a file: its separator, header, row names and totals."""
+
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from statistics import mode
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from minorant.cli.reading.cells import CODE, MISSING, NUMBER, PLAIN, Grid, first_row, form
+
+MAX_COLUMNS, MAX_SHEET_ROWS = 16_384, 1_048_576  # as in Excel
+NOTE = ("# ", "```", "sep=")
+ROW_NAMES = re.compile(r"Unnamed: 0|\.\.\.1|rownames|__index_level_\d+__")
+TOTAL = r"(?i)^\s*((grand |sub-?)?totals?|totale|totaal|sum|summe|gesamt)\s*:?\s*$"
+AVERAGE = r"(?i)^\s*(mean|average|avg|median)\s*:?\s*$"
+
+Rows = list[list[str]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]  # "" where a column has none
+    start: int  # lines above the data
+    coded: list[int]  # columns with cells such as 007, which Arrow must leave as text
+
+
+def check_width(width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise ValueError(f"there are {width:,} columns, and the limit is {MAX_COLUMNS:,}")
+
+
+def find_separator(lines: list[str], decimal: str | None) -> str:
+    """The separator that splits most lines alike. Ties go against the comma, which numbers hold."""
+    if declared := re.match(r'"?sep=([\t,;|])', lines[0]):
+        return declared[1]
+    unquoted = re.sub(r'(?<![^\s;|,])"(?:[^"]++|"")*+"', "x", "".join(lines))
+    lines = [line for line in unquoted.splitlines() if line.strip()] or [""]
+
+    def agreement(separator: str) -> int:
+        counts = [line.count(separator) for line in lines]
+        usual = mode(counts[len(counts) // 2 :])
+        return counts.count(usual) if usual else 0
+
+    if agreement(best := max("\t;|,", key=agreement)) and best != ",":
+        return best
+    alone = [form(line.strip()) == PLAIN for line in lines]
+    if 2 * sum(alone) < len(alone):
+        numbers = [word for word in lines[-1].split() if form(word) == PLAIN]
+        return " " if len(numbers) > 1 and not agreement(",") else ","
+    top = alone.index(True)
+    if not any("," in line for line in lines[top:]) or (top and "," in lines[top - 1]):
+        return ","
+    if top or decimal == ",":
+        return ";"  # there is one column, whose numbers hold the commas
+    raise ValueError(
+        f"{lines[0]!r} may be separate columns or one number. "
+        "Say which with --separator , or --decimal ,"
+    )
+
+
+def find_decimal(rows: Rows) -> str | None:
+    """The decimal mark of the cells that can be read in only one way, if there are any."""
+    cells = {cell for row in rows for cell in row}
+    fits = ([mark for mark in NUMBER if re.fullmatch(NUMBER[mark], cell)] for cell in cells)
+    votes = Counter(marks[0] for marks in fits if len(marks) == 1)
+    return max(".,", key=votes.__getitem__) if votes else None
+
+
+def find_layout(rows: Rows, header: bool | None, unit: str, notices: list[str]) -> Layout:
+    """Tell titles, header and data apart in a file's first rows, by what the later ones hold."""
+    filled = [i for i, row in enumerate(rows) if any(row)]
+    if not filled:
+        raise ValueError("the file is empty")
+    body = [rows[i] for i in filled[len(filled) // 2 :]]
+    width = mode(map(len, body))
+    check_width(width)
+    cells = {i: {j: c for j, c in enumerate(rows[i][:width]) if c not in MISSING} for i in filled}
+    later = [[row[j] for row in body if row[j:] and row[j] not in MISSING] for j in range(width)]
+    used = [j for j in range(width) if later[j]]
+    forms = {j: usual for j in used if (usual := mode(map(form, later[j][::-1][:25])))}
+
+    def is_data(i: int) -> bool:
+        fits = [form(cells[i][j]) == forms[j] for j in forms if j in cells[i]]
+        return any(fits) and all(fits) and not rows[i][0].startswith(NOTE)
+
+    def rank(i: int) -> tuple[int, bool, int]:
+        """The header is the fullest row above the data, and titles often end in an empty row."""
+        names = sum(j in cells[i] or (j == 0 and width > 1) for j in used)
+        return names, not rows[i][0].startswith(NOTE), i - filled.index(i)
+
+    def is_wide(i: int) -> bool:
+        return 2 * rank(i)[0] > len(used)
+
+    first = next((i for i in filled if is_data(i)), None)
+    if first is None:  # there are only labels, and a header's do not recur below it
+        top = next((i for i in filled if is_wide(i) and rank(i)[1]), filled[0])
+        named = len(filled) < 3 or not all(cell in later[j] for j, cell in cells[top].items())
+    else:
+        top = max(filled[: filled.index(first)], key=rank, default=first)
+        named = top < first and (is_wide(top) or (top == first - 1 and any(rows[top][1:])))
+        top = top if named else first
+    if header is None:
+        numbers = [cell for j, cell in cells[top].items() if j in forms and form(cell) == forms[j]]
+        header = named or (not rows[top][0] and _counts_up(numbers))
+        if numbers and header != _counts_up(numbers):
+            raise ValueError(
+                f"{unit} {top + 1} ({', '.join(rows[top])[:60]!r}) may be names or data. "
+                "Say which with --header or --no-header"
+            )
+        if not header:
+            notices.append("There is no header, so the columns are named column1, column2, ...")
+    if top > filled[0]:
+        title = next(filter(None, rows[filled[0]]))[:40]
+        notices.append(f"Skipped what is above {unit} {top + 1}, starting with {title!r}.")
+
+    names = rows[top] if header else [""] * width
+    if used and len(names) <= used[-1]:
+        if len(names) < used[-1] or len(set(later[0])) < len(body) or "." in "".join(later[0]):
+            raise ValueError(
+                f"{unit} {top + 1} has {len(names)} name(s), but the rows have {width} cells. "
+                "Name every column, put quotes around cells with commas, or give --separator"
+            )
+        names = ["", *names]  # R's write.table gives its row names no cell in the header
+    names = names if any(names[width:]) else (names + [""] * width)[:width]
+    coded = {
+        j for i in filled if i >= top + header for j, c in cells[i].items() if CODE.fullmatch(c)
+    }
+    return Layout(names, top + header, sorted(coded))
+
+
+def _counts_up(cells: list[str]) -> bool:
+    """Whether cells are like 0, 1, 2 or 1990, 2000, 2010: numbers that name columns."""
+    if not all(cell.isdecimal() for cell in cells):
+        return False
+    steps = {int(b) - int(a) for a, b in pairwise(cells)}
+    return cells == ["0"] or steps == {1} or (len(cells) > 2 and len(steps) == 1 and min(steps) > 0)
+
+
+def column_names(table: pa.Table, notices: list[str], keep_row_names: bool) -> dict[int, str]:
+    """The name of each column, by position, without row names and empty unnamed columns."""
+    given = [" ".join(name.split()) for name in table.column_names]
+    kept = [j for j, name in enumerate(given) if name or table.column(j).null_count < len(table)]
+    names = {j: given[j] or f"column{j + 1}" for j in kept}
+    if keep_row_names or not any(given):
+        return names
+    for j in kept:
+        if len(names) > 1 and (ROW_NAMES.fullmatch(given[j]) or (j == kept[0] and not given[j])):
+            notices.append(f"Set aside {names.pop(j)!r} as row names. --columns can include it.")
+        elif not given[j]:
+            notices.append(f"Column {j + 1} has no name, so it is called {names[j]!r}.")
+    return names
+
+
+def without_totals(grid: Grid, notices: list[str]) -> Grid:
+    """Drop the rows labelled as totals that end a table, and point out any inside it."""
+    texts = [column for column in grid.table.columns if column.type == "string"]
+    end = len(grid.table)
+
+    def ends_in_total(column: pa.ChunkedArray) -> bool:
+        last = column[end - 1]
+        is_total = any(re.match(pattern, last.as_py() or "") for pattern in (TOTAL, AVERAGE))
+        return is_total and not pc.any(pc.equal(column[: end - 1], last)).as_py()
+
+    while end > 2 and any(map(ends_in_total, texts)):
+        end -= 1
+        notices.append(f"Skipped {grid.unit} {grid.places[end]}, which sums up the rows above it.")
+    for column in texts if end <= MAX_SHEET_ROWS else []:
+        if (row := first_row(pc.match_substring_regex(column[:end], TOTAL))) is not None:
+            place = f"{column[row].as_py()!r} in {grid.unit} {grid.places[row]}"
+            notices.append(f"{place} is read as data. Delete the row if it is a total.")
+    return replace(grid, table=grid.table[:end])
+
+
+def without_sums(table: pa.Table, grid: Grid, notices: list[str]) -> pa.Table:
+    """Drop a last row with a value that is far above the rest of its column and is their sum."""
+    for column in table.columns if len(table) > 8 else []:
+        if column.type in ("int64", "double") and (last := column[-1].as_py()):
+            above = column[:-1]
+            is_sum = math.isclose(last, pc.sum(above).as_py() or 0, rel_tol=1e-3)
+            if is_sum and last > 2.1 * pc.max(above).as_py() > 0:  # over 2: doubling is no total
+                place = f"{grid.unit} {grid.places[len(above)]}"
+                notices.append(f"Skipped {place}, which sums up the rows above it.")
+                return table[:-1]
+    return table
