@@ -102,7 +102,8 @@ SAME_TABLE_WITH_NOTICE = {
     "details": (lambda text: "Author,Ann\nRows,272\n\n" + text, "above line 4"),
     "comments": (lambda text: "# Made: Jan 2, 2024\n# Rows: 272\n" + text, "above line 3"),
     "separator line": (lambda text: "sep=;\n" + european(text), "above line 2"),
-    "totals": (lambda text: text + "Total" + ",9" * text.split()[0].count(","), "sums up"),
+    "totals": (lambda text: text + "Total" + ",9" * text.split()[0].count(","), "a total"),
+    "footnote": (lambda text: text + "\nSource: us" + "," * text.split()[0].count(","), "a note"),
 }
 
 
@@ -143,8 +144,9 @@ def test_parquet_and_xlsx_give_the_clean_table(read, name):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16"])
 def test_accents_survive(read, encoding):
-    table = read(text_of("penguins").replace("Adelie", "Adélie – São").encode(encoding)).table
-    assert table["species"][0].as_py() == "Adélie – São"
+    sheet = read(text_of("penguins").replace("Adelie", "Adélie – São").encode(encoding))
+    assert sheet.table["species"][0].as_py() == "Adélie – São"
+    assert any("Windows-1252" in notice for notice in sheet.notices) == (encoding == "cp1252")
 
 
 def test_encoding_can_be_given(read):
@@ -174,6 +176,8 @@ def test_encoding_can_be_given(read):
         ("a,b\nyes,None\nno,Some\n", {"a": ["yes", "no"], "b": ["None", "Some"]}),
         ("y,n\nn,n\ny,n\ny,y\n", {"column1": list("ynyy"), "column2": list("nnny")}),
         ("id,2019,2020\n1,5,3\n2,6,1\n", {"id": [1, 2], "2019": [5, 6], "2020": [3, 1]}),
+        ("x,inf\n1.5,inf\n2,3\n", {"x": [1.5, 2], "inf": [float("inf"), 3]}),
+        ('x,y,z\n1.234,0.5,"1,5"\n', {"x": [1.234], "y": [0.5], "z": [1.5]}),
         ("x\n" + "".join(f"{2**k}\n" for k in range(14)), {"x": [2**k for k in range(14)]}),
     ],
 )
@@ -204,6 +208,7 @@ def test_ambiguous_file_asks_for_an_option(read, content, message, option, first
         ("x,y\n1,2\n\n3,about 4\n5,6\n", "line 4, column 'y': 'about 4' is not a number"),
         ('x,y\n1,"a\nb"\n#DIV/0!,c\n5,d\n', "line 4, column 'x': '#DIV/0!'"),
         ("x,y\nmm,g\n1.5,2\n3,4\n", "line 2, column 'x': 'mm'.*units"),
+        ("x\n5.1 mm\n4.2 cm\n7.3 mm\n", "line 3, column 'x': '4.2 cm'"),
         ("x\n-\n1.5\n3\n", "line 2, column 'x': '-'"),
         ("x\n<1\n<1\n<1\n<1\n2\n3\n4\n", "line 2, column 'x': '<1'"),
         ("x,y\nabc,79\n1.8,54\n3,7\n", "line 2, column 'x': 'abc'"),

@@ -4,7 +4,8 @@
 `cells` types each column. None gives Arrow a Python value to convert: that would import pandas.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -44,7 +45,7 @@ def read_table(
         if not grid.table.num_rows:
             raise ValueError("there are no rows of data")
         names = column_names(grid.table, notices, keep_row_names=columns is not None)
-        chosen = [_find(name, names) for name in (names.values() if columns is None else columns)]
+        chosen = list(_choose(columns, names))
         table = pa.table({names[j]: typed(grid, j, names[j], notices) for j in chosen})
     except (OSError, ValueError, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or error
@@ -52,15 +53,18 @@ def read_table(
     return Sheet(without_sums(table, grid, notices), notices)
 
 
-def _find(name: str, names: dict[int, str]) -> int:
-    name = " ".join(name.split())
-    found = [j for j in names if names[j] == name]
-    found = found or [j for j in names if names[j].casefold() == name.casefold()]
-    if not found:
-        raise ValueError(f"there is no column {name!r}. The columns are {list(names.values())}")
-    if len(found) > 1:
-        raise ValueError(
-            f"columns {found[0] + 1} and {found[1] + 1} are both named {name!r}. "
-            "Rename one, or leave them out with --columns"
-        )
-    return found[0]
+def _choose(columns: Sequence[str] | None, names: dict[int, str]) -> Iterator[int]:
+    """The position of each wanted column. An exact name comes before one in another case."""
+    alike = defaultdict(list)
+    for j, name in names.items():
+        alike[name.casefold()].append(j)
+    for name in names.values() if columns is None else (" ".join(c.split()) for c in columns):
+        found = [j for j in alike[name.casefold()] if names[j] == name] or alike[name.casefold()]
+        if not found:
+            raise ValueError(f"there is no column {name!r}. The columns are {list(names.values())}")
+        if len(found) > 1:
+            raise ValueError(
+                f"columns {found[0] + 1} and {found[1] + 1} are both named {name!r}. "
+                "Rename one, or leave them out with --columns"
+            )
+        yield found[0]

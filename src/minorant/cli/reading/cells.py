@@ -30,8 +30,7 @@ CODE = re.compile(r"0[0-9]{2,}|[0-9]{19,}|0[xX]\w+")  # digits that a number wou
 DATE = re.compile(
     r"(?i)(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|(\d\d?/){2}\d\d|(\d\d[-.]){2}\d\d"
     r"|(\d\d?[- ])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[- ](\d\d?,? )?"
-    r"(\d\d)?\d\d)"
-    r"(,?[ T]\d\d?:\d\d.*)?"
+    r"(\d\d)?\d\d)(,?[ T]\d\d?:\d\d.*)?"
 )
 DAYS = ("%d %m %y", "%d %m %Y", "%m %d %y", "%m %d %Y", "%Y %m %d", "%b %y", "%b %Y")
 DAYS_NAMED = ("%d %b %y", "%d %b %Y", "%b %d %y", "%b %d %Y")
@@ -83,7 +82,7 @@ def typed(grid: Grid, j: int, name: str, notices: list[str]) -> Column:
         raise ValueError(f"column {name!r} holds {kind}. Leave it out with --columns")
     if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
         return _blank(column := column.cast(pa.float64()), pc.is_nan(column))
-    if pa.types.is_integer(kind):
+    if pa.types.is_integer(kind) and kind != "uint64":
         return column.cast(pa.int64())
     if pa.types.is_boolean(kind) or pa.types.is_date(kind) or pa.types.is_timestamp(kind):
         return column
@@ -100,24 +99,26 @@ def _from_text(text: Column, grid: Grid, name: str, notices: list[str]) -> Colum
         alike = [cell for cell in sample if forms[cell] == usual]
         others = len(forms) - len(set(alike))
         mostly = 2 * len(alike) >= len(sample) or len(forms) > 2 * others + 1
-        ordinals = usual != PLAIN and others and len(forms) <= 10  # such as 1st, 2nd, 3rd
+        worded = usual[-1] and not re.search("[.,]", "".join(alike))
+        ordinals = worded and others and len(forms) <= 10  # such as 1st, 2nd or 1 year, 2 years
         codes = others > 20 or any(map(CODE.fullmatch, alike))
         if mostly and usual == DATED:
             return _dates(_trimmed(text), grid, name, notices)
         if mostly and codes and all(cell.isalnum() and len(cell) > 2 for cell in alike):
             notices.append(f"Column {name!r} holds codes, so its digits are read as text.")
         elif mostly and not ordinals:
-            if usual != PLAIN:
-                notices.append(f"Column {name!r}: dropped {''.join(usual)!r} from the numbers.")
-            return _numbers(_trimmed(text), usual, grid, name)
+            return _numbers(_trimmed(text), usual, grid, name, notices)
     if len(text) > 100 * SAMPLE and len(forms) > 0.95 * len(sample) > 0:  # too varied for labels
         return text if all(cell == cell.strip() for cell in written) else _trimmed(text)
     return _labels(text, name, notices)
 
 
-def _numbers(text: Column, unit: tuple[str, ...], grid: Grid, name: str) -> Column:
+def _numbers(
+    text: Column, unit: tuple[str, ...], grid: Grid, name: str, notices: list[str]
+) -> Column:
     bare = text
     if unit != PLAIN:
+        notices.append(f"Column {name!r}: dropped {''.join(unit)!r} from the numbers.")
         ends = f"^{re.escape(unit[0])}|{re.escape(unit[1])}$"
         bare = pc.utf8_trim_whitespace(pc.replace_substring_regex(text, ends, ""))
     marks = grid.decimal or ".,"
@@ -132,6 +133,8 @@ def _numbers(text: Column, unit: tuple[str, ...], grid: Grid, name: str) -> Colu
     if grid.usual is None and not any(counts.values()):
         cause = "may have decimals or thousands. Say which with --decimal . or --decimal ,"
         grid.refuse(pc.match_substring_regex(bare, "[.,]"), text, name, cause)
+    if mark == "," != grid.usual:
+        notices.append(f"Column {name!r}: read its commas as decimal marks.")
     signed = pc.replace_substring(bare, "−", "-")
     digits = pc.replace_substring_regex(signed, f"[^-0-9a-zA-Z{mark}]", "")
     whole = pc.all(pc.match_substring_regex(digits, "^-?[0-9]{1,18}$")).as_py()

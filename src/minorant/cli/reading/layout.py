@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import mode
@@ -16,7 +15,7 @@ MAX_COLUMNS, MAX_SHEET_ROWS = 16_384, 1_048_576  # as in Excel
 NOTE = ("# ", "```", "sep=")
 ROW_NAMES = re.compile(r"Unnamed: 0|\.\.\.1|rownames|__index_level_\d+__")
 TOTAL = r"(?i)^\s*((grand |sub-?)?totals?|totale|totaal|sum|summe|gesamt)\s*:?\s*$"
-AVERAGE = r"(?i)^\s*(mean|average|avg|median)\s*:?\s*$"
+FOOTER = r"(?i)^\s*((mean|average|avg|median)\s*:?\s*$|(sources?|notes?):)"
 
 Rows = list[list[str]]
 
@@ -63,11 +62,11 @@ def find_separator(lines: list[str], decimal: str | None) -> str:
 
 
 def find_decimal(rows: Rows) -> str | None:
-    """The decimal mark of the cells that can be read in only one way, if there are any."""
+    """The decimal mark of the cells that can be read in only one way, if they agree on one."""
     cells = {cell for row in rows for cell in row}
     fits = ([mark for mark in NUMBER if re.fullmatch(NUMBER[mark], cell)] for cell in cells)
-    votes = Counter(marks[0] for marks in fits if len(marks) == 1)
-    return max(".,", key=votes.__getitem__) if votes else None
+    shown = {marks[0] for marks in fits if len(marks) == 1}
+    return shown.pop() if len(shown) == 1 else None
 
 
 def find_layout(rows: Rows, header: bool | None, unit: str, notices: list[str]) -> Layout:
@@ -104,7 +103,7 @@ def find_layout(rows: Rows, header: bool | None, unit: str, notices: list[str]) 
         named = top < first and (is_wide(top) or (top == first - 1 and any(rows[top][1:])))
         top = top if named else first
     if header is None:
-        numbers = [cell for j, cell in cells[top].items() if j in forms and form(cell) == forms[j]]
+        numbers = [c for j, c in cells[top].items() if form(c) == forms.get(j) and not c.isalpha()]
         header = named or (not rows[top][0] and _counts_up(numbers))
         if numbers and header != _counts_up(numbers):
             raise ValueError(
@@ -137,7 +136,7 @@ def _counts_up(cells: list[str]) -> bool:
     if not all(cell.isdecimal() for cell in cells):
         return False
     steps = {int(b) - int(a) for a, b in pairwise(cells)}
-    return cells == ["0"] or steps == {1} or (len(cells) > 2 and len(steps) == 1 and min(steps) > 0)
+    return cells == ["0"] or steps == {1} or (0 < len(steps) <= len(cells) // 3 and min(steps) > 0)
 
 
 def column_names(table: pa.Table, notices: list[str], keep_row_names: bool) -> dict[int, str]:
@@ -156,18 +155,18 @@ def column_names(table: pa.Table, notices: list[str], keep_row_names: bool) -> d
 
 
 def without_totals(grid: Grid, notices: list[str]) -> Grid:
-    """Drop the rows labelled as totals that end a table, and point out any inside it."""
+    """Drop the labelled totals and notes that end a table, and point out any total inside it."""
     texts = [column for column in grid.table.columns if column.type == "string"]
     end = len(grid.table)
 
     def ends_in_total(column: pa.ChunkedArray) -> bool:
         last = column[end - 1]
-        is_total = any(re.match(pattern, last.as_py() or "") for pattern in (TOTAL, AVERAGE))
+        is_total = any(re.match(pattern, last.as_py() or "") for pattern in (TOTAL, FOOTER))
         return is_total and not pc.any(pc.equal(column[: end - 1], last)).as_py()
 
     while end > 2 and any(map(ends_in_total, texts)):
         end -= 1
-        notices.append(f"Skipped {grid.unit} {grid.places[end]}, which sums up the rows above it.")
+        notices.append(f"Skipped {grid.unit} {grid.places[end]}, which is a total or a note.")
     for column in texts if end <= MAX_SHEET_ROWS else []:
         if (row := first_row(pc.match_substring_regex(column[:end], TOTAL))) is not None:
             place = f"{column[row].as_py()!r} in {grid.unit} {grid.places[row]}"
