@@ -1,8 +1,22 @@
+from . import families as families
+from .data.distinct import empirical as empirical
+from .engine.bounds import decompose as decompose
+from .engine.bounds import maximize_bound as maximize_bound
+from .engine.check import ModelError as ModelError
+from .engine.check import check_model as check_model
 from .engine.fit import em as em
 from .engine.model import Model as Model
 from .engine.result import AscentError as AscentError
 from .engine.result import Interrupted as Interrupted
 from .engine.result import Result as Result
+from .estimators.gaussian_mixture import GaussianMixture as GaussianMixture
+from .estimators.likelihood_ratio import bootstrap_lrt as bootstrap_lrt
+from .estimators.mixture import Mixture as Mixture
+from .estimators.selection import select as select
+from .families.gaussian.prior import ConjugatePrior as ConjugatePrior
+from .inference.infer import infer as infer
+from .models.joint import JointModel as JointModel
+from .models.mixture.model import MixtureModel as MixtureModel
 from .params.constraints import Positive as Positive
 from .params.constraints import PositiveDefinite as PositiveDefinite
 from .params.constraints import Real as Real
@@ -13,5 +27,6 @@ from .params.errors import DataWarning as DataWarning
 from .params.errors import DegeneracyWarning as DegeneracyWarning
 from .params.errors import IdentifiabilityWarning as IdentifiabilityWarning
 from .params.errors import MinorantWarning as MinorantWarning
+from .report.bounds import plot_bounds as plot_bounds
 
 __version__: str

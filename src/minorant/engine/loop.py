@@ -46,7 +46,7 @@ def climb(model: Model, data: Any, start: Params, settings: Settings) -> Result:
                 converged = run.step()
                 point = run.point
                 progress.step(run.n_iter, point.loglik)
-                step = Step(run.n_iter, point.params, point.loglik)
+                step = Step(run.n_iter, point.params, point.loglik, point.stats)
                 if settings.callback and settings.callback(step) is True and not converged:
                     return run.result("interrupted")
                 if converged:
@@ -61,11 +61,11 @@ class _Run:
 
     def __init__(self, evaluator: Evaluator, start: Params, settings: Settings) -> None:
         self._evaluator, self._settings = evaluator, settings
-        self._accelerator = Accelerator(evaluator) if settings.accelerate else None
-        self._gain_left = GainLeft(settings.tol)
+        self._accelerator = Accelerator(evaluator, settings.tol) if settings.accelerate else None
         point = evaluator.at(start)
         if not math.isfinite(point.objective):
             raise ValueError(f"the log-likelihood at the start is {point.objective}")
+        self._gain_left = GainLeft(settings.tol, point.objective)
         self._records = [Record(point.loglik, point.objective, accelerated=False)]
         # One assignment moves both, so that Ctrl-C cannot part a point from its place in the trace.
         self.point, self.n_iter = point, 0
@@ -77,8 +77,8 @@ class _Run:
         may_leap = self.n_iter + 1 < self._settings.max_iter and not self._gain_left.confirming
         if self._accelerator and may_leap and (leap := self._accelerator.leap(here)):
             self._before_leaps = self._before_leaps or (here, self.n_iter)
-            self._accept(leap, accelerated=True)
-            self._gain_left.after_leap(leap.objective - here.objective)
+            self._accept(leap.point, accelerated=True)
+            self._gain_left.after_leap(leap.point.objective, leap.slowest)
             return False
 
         there = self._evaluator.at(here.image)
@@ -86,13 +86,18 @@ class _Run:
         if not math.isfinite(gain) or self._is_fall(here, gain):
             if self._before_leaps is None:
                 raise AscentError(self._explain(there, gain), self.result("interrupted"))
-            # A leap gained by breaking a constraint that the model did not declare.
-            (self.point, self.n_iter), self._before_leaps = self._before_leaps, None
-            self._accelerator, self._gain_left = None, GainLeft(self._settings.tol)
+            self._go_back(*self._before_leaps)
             return self.step()
         self._accept(there, accelerated=False)
         self._before_leaps = None
-        return self._gain_left.after_plain_step(gain, there.objective)
+        return self._gain_left.after_plain_step(there.objective)
+
+    def _go_back(self, point: Point, n_iter: int) -> None:
+        """Leaps gained by breaking an undeclared constraint: go on warily, and then with none."""
+        self.point, self.n_iter, self._before_leaps = point, n_iter, None
+        tol, was_bold = self._settings.tol, self._accelerator and not self._accelerator.wary
+        self._accelerator = Accelerator(self._evaluator, tol, wary=True) if was_bold else None
+        self._gain_left = GainLeft(tol, point.objective)
 
     def _is_fall(self, here: Point, gain: float) -> bool:
         if gain >= -_PLAIN_ROUNDING * max(abs(here.objective), 1.0):
@@ -122,7 +127,5 @@ class _Run:
 
     def result(self, status: Status) -> Result:
         trace = Trace.of(self._records[: self.n_iter + 1], self._settings.split_gain is not None)
-        point = self.point
-        return Result(
-            point.params, point.loglik, status, self.n_iter, self._evaluator.n_passes, trace
-        )
+        point, n_passes = self.point, self._evaluator.n_passes
+        return Result(point.params, point.loglik, status, self.n_iter, n_passes, trace, point.stats)

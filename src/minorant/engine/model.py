@@ -18,12 +18,13 @@ class Model(Protocol):
     - `expected_loglik(params, stats) -> float`: Q, up to terms that do not depend on `params`.
     - `expected_gradient(params, stats) -> tree`: the gradient of Q in each entry of `params`.
     - `log_joint(params, data) -> (n, K)`: log p(row, z = k), and `log_latent(params) -> (K,)`.
+    - `statistics_for(q, params, data) -> stats`: the E-step's, were `q` (n, K) the posterior.
     - `row_loglik(params, data) -> (n,)`, unweighted, and `row_weights(data) -> (n,)`.
     - `resample(data, rng) -> data`: a bootstrap sample.
     - `align(params, reference) -> params`: relabel the latent classes to match `reference`.
     - `project(params) -> params`: the nearest parameters that `m_step` could return, where it
       keeps to more than `constraints` declares. `e_step` must not warn on them.
-    - `degeneracies(params, data) -> list[str]`: why a maximum is not to be trusted.
+    - `degeneracies(params, stats, data) -> list[str]`: why a maximum is not to be trusted.
     - `bind(data) -> (model, data)`: work that is done once, before the first step.
     """
 

@@ -36,25 +36,30 @@ class Contest:
             if abs(objective - run.objective) < SAME_MAXIMUM / 100:
                 return verdict
         judge = getattr(self.model, "degeneracies", None)
-        verdict = tuple(judge(run.params, self.data)) if judge and run.n_iter else ()
+        verdict = tuple(judge(run.params, run.stats, self.data)) if judge and run.n_iter else ()
         self._verdicts.append((run.objective, verdict))
         return verdict
 
-    def best(self) -> Result:
+    def leader(self) -> Result:
+        """The best regular run, or the best run if none is regular."""
         ranked = sorted(self.runs, key=lambda run: -run.objective)
-        regular = (run for run in ranked if not self.degeneracies(run))
-        winner = next(regular, ranked[0])
-        degeneracies = self.degeneracies(winner)
-        gaps = [run.objective - winner.objective for run in ranked]
+        return next((run for run in ranked if not self.degeneracies(run)), ranked[0])
+
+    def best(self) -> Result:
+        """The leader, with the verdict on it and the record of the contest."""
+        winner, highest = self.leader(), max(self.runs, key=lambda run: run.objective)
+        is_discarded = highest.objective > winner.objective
         return replace(
-            winner,
-            status="degenerate" if degeneracies else winner.status,
-            degeneracies=degeneracies,
-            n_passes=self.other_passes + sum(run.n_passes for run in ranked),
-            n_starts=len(ranked),
-            n_best=sum(abs(gap) < SAME_MAXIMUM for gap in gaps),
-            n_discarded=sum(gap >= SAME_MAXIMUM for gap in gaps),
+            self._judged(winner),
+            n_passes=self.other_passes + sum(run.n_passes for run in self.runs),
+            n_starts=len(self.runs),
+            n_best=sum(abs(run.objective - winner.objective) < SAME_MAXIMUM for run in self.runs),
+            discarded=self._judged(highest) if is_discarded else None,
         )
+
+    def _judged(self, run: Result) -> Result:
+        verdict = self.degeneracies(run)
+        return replace(run, status="degenerate", degeneracies=verdict) if verdict else run
 
     @contextmanager
     def keeping_best(self) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,7 @@ class Step(NamedTuple):
     iteration: int
     params: Params
     loglik: float
+    stats: Any
 
 
 class Record(NamedTuple):
@@ -55,8 +56,9 @@ class Result:
     """A fit. `loglik` is the log-likelihood of exactly these `params`.
 
     `n_iter` counts the accepted steps from the winning start, and `n_passes` every E-step made,
-    from all starts. Of `n_starts`, `n_best` reached this maximum, and `n_discarded` reached a
-    higher one that was degenerate. `degeneracies` gives the reasons for the status "degenerate".
+    from all starts. Of `n_starts`, `n_best` reached this maximum. `stats` are the E-step's at
+    `params`. `degeneracies` gives the reasons for the status "degenerate", and `discarded` is the
+    best run that reached a higher likelihood, but was degenerate.
     """
 
     params: Params
@@ -65,10 +67,11 @@ class Result:
     n_iter: int
     n_passes: int
     trace: Trace = field(repr=False)
+    stats: Any = field(repr=False)
     degeneracies: tuple[str, ...] = ()
     n_starts: int = 1
     n_best: int = 1
-    n_discarded: int = 0
+    discarded: "Result | None" = field(default=None, repr=False)
 
     @property
     def converged(self) -> bool:

@@ -1,0 +1,1 @@
+"""Standard errors, information criteria and tests."""

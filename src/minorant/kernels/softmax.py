@@ -53,3 +53,13 @@ def softmax(
             for row in range(0, n_rows, WIDE):
                 count += load(densities, (first + k, row), WIDE)
             totals[s, k] = total(count)
+
+
+@kernel
+def largest(resp: np.ndarray, labels: np.ndarray, peaks: np.ndarray) -> None:
+    """Write each row's largest responsibility to `peaks` (B,), and its component to `labels`."""
+    for k in range(len(resp)):
+        for row in range(len(labels)):
+            is_larger = k == 0 or resp[k, row] > peaks[row]
+            labels[row] = k if is_larger else labels[row]
+            peaks[row] = resp[k, row] if is_larger else peaks[row]

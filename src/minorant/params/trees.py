@@ -47,9 +47,9 @@ def overlay(tree: Params, partial: Params) -> Params:
     return from_leaves(leaves(tree) | leaves(partial))
 
 
-def stack(trees: list[Params]) -> Params:
-    """One tree whose leaves have a new first axis."""
-    return tree_map(lambda *parts: np.array(parts), *trees)
+def concatenate(trees: list[Params]) -> Params:
+    """Join the leaves along their first axis."""
+    return tree_map(lambda *parts: np.concatenate(parts), *trees)
 
 
 def take(tree: Params, index: Any) -> Params:

@@ -1,0 +1,1 @@
+"""Fits as people read them. Nothing here knows an estimator."""

@@ -1,0 +1,121 @@
+"""The Source protocol: how models reach rows, wherever those are kept."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
+
+import numpy as np
+
+from minorant.kernels.memory import aligned
+from minorant.params.trees import Array
+
+if TYPE_CHECKING:
+    from minorant.data.profile import Profile
+    from minorant.data.table import Table
+
+T = TypeVar("T")
+E = TypeVar("E")
+E_co = TypeVar("E_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's name, which in an array is its position.
+
+    A column of text, booleans or categories has `levels`, and its cells hold positions in them.
+    """
+
+    name: Hashable
+    levels: tuple[Any, ...] | None = None
+
+    @property
+    def label(self) -> str:
+        return self.name if isinstance(self.name, str) else str(self)
+
+    def __str__(self) -> str:
+        return f"column {self.name!r}"
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some consecutive rows, stored column-wise and padded to a width B.
+
+    `values` is (d, B), with NaN for a missing cell. The padding repeats the last row, and has
+    `weights` (B,) of 0. `rows` gives the place of each real row in the user's data, and
+    `labels` its known class or −1.
+    """
+
+    values: Array
+    weights: Array
+    rows: range | Array
+    columns: tuple[Column, ...]
+    complete: bool  # no cell is missing
+    labels: Array | None = None
+
+    def select(self, indices: Sequence[int]) -> Self:
+        """The block of those columns."""
+        values = np.take(self.values, indices, axis=0, out=aligned(len(indices), len(self.weights)))
+        complete = self.complete or not np.isnan(values).any()
+        columns = tuple(self.columns[j] for j in indices)
+        return replace(self, values=values, columns=columns, complete=complete)
+
+    def refuse(self, faulty: Array, cause: str) -> None:
+        """Raise an error that names the first cell marked in `faulty` (d, B), if there is one."""
+        if faulty.any():
+            row, j = np.argwhere(faulty.T)[0]
+            raise ValueError(
+                f"row {self.rows[row]}, {self.columns[j]} holds {self.values[j, row]:.15g}: {cause}"
+            )
+
+
+class Blocks(Protocol[E_co]):
+    """All the rows, cut into blocks. Functions get each block in its encoded form."""
+
+    def reduce(self, function: Callable[[E_co], T], combine: Callable[[T, T], T] = ...) -> T:
+        """Combine the results in an order that the data alone fixes; by default, add trees."""
+
+    def collect(self, function: Callable[[E_co], Array]) -> Array:
+        """Join results whose first axis is a block's B rows, less the padding, in row order."""
+
+
+class Source(Protocol):
+    """Rows with weights. `Table` keeps them in memory."""
+
+    @property
+    def columns(self) -> tuple[Column, ...]: ...
+
+    @property
+    def n_rows(self) -> int: ...
+
+    @property
+    def is_labelled(self) -> bool: ...
+
+    @property
+    def total_weight(self) -> float: ...
+
+    @property
+    def unit_weight(self) -> float:
+        """The weight that counts as one row: 1 if all are whole numbers, and else their mean."""
+
+    @property
+    def profile(self) -> "Profile":
+        """What each column holds, from one pass that is made once."""
+
+    @property
+    def preview(self) -> "Table":
+        """A fixed, fair sample that is large enough to learn the data's fine structure from."""
+
+    def subsample(self, n_rows: int, rng: np.random.Generator) -> "Table":
+        """At most `n_rows` rows, with weights that make them stand for all."""
+
+    def resample(self, rng: np.random.Generator) -> "Source":
+        """A bootstrap sample. Whole weights count as repeats, and others stay with their rows."""
+
+    def at_places(self, places: Array) -> "Table":
+        """The rows at those places in the user's data, as `Block.rows` gives them."""
+
+    def select(self, indices: Sequence[int]) -> Self:
+        """The source of those columns."""
+
+    def blocks(self, size: int, encode: Callable[[Block], E], keep: bool = False) -> Blocks[E]:
+        """Blocks of about `size` rows. `keep` asks to store encoded ones for further passes."""

@@ -1,0 +1,205 @@
+"""Rows in memory: the `Source` behind arrays and frames."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Generic, Self
+
+import numpy as np
+
+from minorant.data.profile import Profile, profile_of
+from minorant.data.source import Block, Column, E, T
+from minorant.data.threads import in_order
+from minorant.kernels.memory import aligned, padded
+from minorant.params.trees import Array, tree_map
+
+_PREVIEW_ROWS = 10_000
+_MAX_TASKS = 64  # each task's sum is held until all are done
+_FREE_BYTES = 48 << 20  # of kept blocks, whatever the size of the input
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """`values` (n, d) of any real type and layout, often the user's own array and never written.
+
+    Without `weights` each row counts once. `row_numbers` gives each row's place in the user's
+    data, where that is not its place here. `labels` gives each row's known class, or −1.
+    """
+
+    values: Array
+    columns: tuple[Column, ...]
+    weights: Array | None = None
+    row_numbers: Array | None = None
+    labels: Array | None = None
+    n_threads: int = 1
+    is_copy: bool = False  # then a second copy, in blocks, would take too much memory
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.values)
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.labels is not None
+
+    @property
+    def row_weights(self) -> Array:
+        return np.ones(self.n_rows) if self.weights is None else self.weights
+
+    @property
+    def places(self) -> range | Array:
+        return range(self.n_rows) if self.row_numbers is None else self.row_numbers
+
+    @cached_property
+    def total_weight(self) -> float:
+        return float(self.n_rows if self.weights is None else self.weights.sum())
+
+    @cached_property
+    def unit_weight(self) -> float:
+        if self.weights is None or (self.weights == np.rint(self.weights)).all():
+            return 1.0
+        return self.total_weight / np.count_nonzero(self.weights)
+
+    @cached_property
+    def profile(self) -> Profile:
+        return profile_of(self)
+
+    @cached_property
+    def preview(self) -> "Table":
+        size = max(_PREVIEW_ROWS, 4 * len(self.columns))
+        return self.subsample(size, np.random.default_rng(0))
+
+    def take(self, rows: Array, weights: Array | None = None) -> "Table":
+        """The table of those rows, with their own weights unless others are given."""
+        if weights is None and self.weights is not None:
+            weights = self.weights[rows]
+        return replace(
+            self,
+            values=self.values[rows],
+            weights=weights,
+            row_numbers=rows if self.row_numbers is None else self.row_numbers[rows],
+            labels=None if self.labels is None else self.labels[rows],
+            is_copy=True,
+        )
+
+    def at_places(self, places: Array) -> "Table":
+        return self.take(
+            places if self.row_numbers is None else self.row_numbers.searchsorted(places)
+        )
+
+    def without_weightless_rows(self) -> "Table":
+        if self.weights is None or self.weights.all():
+            return self
+        return self.take(np.flatnonzero(self.weights))
+
+    def subsample(self, n_rows: int, rng: np.random.Generator) -> "Table":
+        if self.n_rows <= n_rows:
+            return self.take(np.flatnonzero(self.row_weights))
+        if self.weights is None:
+            rows = np.sort(rng.choice(self.n_rows, n_rows, replace=False, shuffle=False))
+            return self.take(rows, np.full(n_rows, self.n_rows / n_rows))
+        # One draw from each of `n_rows` equal slices of the weight.
+        share = self.total_weight / n_rows
+        marks = (np.arange(n_rows) + rng.random(n_rows)) * share
+        drawn = np.searchsorted(np.cumsum(self.weights)[:-1], marks, side="right")
+        rows, counts = np.unique(drawn, return_counts=True)
+        return self.take(rows, counts * share)
+
+    def resample(self, rng: np.random.Generator) -> "Table":
+        weights = self.row_weights
+        if self.unit_weight == 1:
+            drawn = rng.multinomial(int(self.total_weight), weights / self.total_weight)
+        else:
+            drawn = weights * np.bincount(rng.choice(self.n_rows, self.n_rows), None, self.n_rows)
+        return replace(self, weights=drawn.astype(float)).without_weightless_rows()
+
+    def select(self, indices: Sequence[int]) -> Self:
+        if list(indices) == list(range(len(self.columns))):
+            return self
+        columns = tuple(self.columns[j] for j in indices)
+        return replace(self, values=self.values[:, indices], columns=columns, is_copy=True)
+
+    def block(self, start: int = 0, stop: int | None = None) -> Block:
+        span = slice(start, stop)
+        n_rows = len(places := self.places[span])
+        values = aligned(len(self.columns), padded(n_rows))
+        values[:, :n_rows] = self.values[span].T
+        values[:, n_rows:] = values[:, n_rows - 1 : n_rows]
+        if self.weights is None:
+            weights = _unit_weights(n_rows)
+        else:
+            weights = _pad_weights(self.weights[span], n_rows)
+        labels = None if self.labels is None else self.labels[span]
+        complete = bool(np.isfinite(values).all())
+        block = Block(values, weights, places, self.columns, complete, labels)
+        if not block.complete:
+            block.refuse(np.isinf(values), "infinity cannot be fitted; a missing cell is NaN")
+        return block
+
+    def blocks(
+        self, size: int, encode: Callable[[Block], E], keep: bool = False
+    ) -> "_TableBlocks[E]":
+        return _TableBlocks(self, size, encode, keep)
+
+
+def _pad_weights(weights: Array | float, n_rows: int) -> Array:
+    result = aligned(padded(n_rows))
+    result[:n_rows], result[n_rows:] = weights, 0.0
+    return result
+
+
+@functools.lru_cache(maxsize=16)
+def _unit_weights(n_rows: int) -> Array:
+    return _pad_weights(1.0, n_rows)
+
+
+def add_trees(a: T, b: T) -> T:
+    return tree_map(operator.add, a, b)
+
+
+class _TableBlocks(Generic[E]):
+    def __init__(self, table: Table, size: int, encode: Callable[[Block], E], keep: bool) -> None:
+        self._table, self._encode = table, encode
+        self._size = padded(size)
+        self._n_blocks = -(-table.n_rows // self._size)
+        budget = _FREE_BYTES + (0 if table.is_copy else table.values.nbytes)
+        block_bytes = 8 * self._size * (len(table.columns) + (table.weights is not None))
+        self._n_kept = budget // block_bytes if keep else 0
+        self._kept: dict[int, E] = {}
+
+    def _encoded(self, i: int) -> E:
+        if i in self._kept:
+            return self._kept[i]
+        encoded = self._encode(self._table.block(i * self._size, (i + 1) * self._size))
+        if i < self._n_kept:
+            self._kept[i] = encoded
+        return encoded
+
+    def reduce(self, function: Callable[[E], T], combine: Callable[[T, T], T] = add_trees) -> T:
+        if self._n_blocks == 1:
+            return function(self._encoded(0))
+        n_tasks = min(self._n_blocks, _MAX_TASKS)
+
+        def task(t: int) -> T:
+            span = range(self._n_blocks * t // n_tasks, self._n_blocks * (t + 1) // n_tasks)
+            return functools.reduce(combine, (function(self._encoded(i)) for i in span))
+
+        return functools.reduce(combine, in_order(task, n_tasks, self._table.n_threads))
+
+    def collect(self, function: Callable[[E], Array]) -> Array:
+        first = function(self._encoded(0))
+        out: Any = np.empty((self._table.n_rows, *first.shape[1:]), dtype=first.dtype)
+
+        def fill(i: int, result: Array) -> None:
+            part = out[i * self._size : (i + 1) * self._size]
+            part[:] = result[: len(part)]
+
+        fill(0, first)
+        in_order(
+            lambda i: fill(i + 1, function(self._encoded(i + 1))),
+            self._n_blocks - 1,
+            self._table.n_threads,
+        )
+        return out

@@ -1,0 +1,115 @@
+"""What all estimators share: the record of a fit, its criteria and its summary."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.utils.validation import check_is_fitted
+
+from minorant.data.convert import as_table
+from minorant.data.source import Column, Source
+from minorant.data.table import Table
+from minorant.data.threads import one_blas_thread
+from minorant.engine.loop import Settings
+from minorant.engine.progress import showing_progress
+from minorant.engine.result import Result
+from minorant.inference import criteria
+from minorant.params.errors import DataWarning, warn
+from minorant.params.trees import Params
+from minorant.report.summary import Description, Text, summarize
+
+
+class Estimator(DensityMixin, BaseEstimator, ABC):
+    """A subclass takes the options below in `__init__`, and calls `_keep` when it has a fit."""
+
+    tol: float
+    max_iter: int
+    accelerate: bool
+    n_jobs: int | None
+    verbose: int | None
+    verbose_interval: int = 10
+
+    @abstractmethod
+    def _loglik(self, table: Table) -> float:
+        """The weighted total, under the fitted parameters."""
+
+    @abstractmethod
+    def _describe(self) -> Description: ...
+
+    @property
+    def _settings(self) -> Settings:
+        return Settings(self.tol, self.max_iter, self.accelerate)
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with one_blas_thread(), showing_progress(self.verbose, self.verbose_interval):
+            yield
+
+    def _keep_params(self, params: Params, n_parameters: int, columns: tuple[Column, ...]) -> None:
+        self.params_, self.n_parameters_, self._columns = params, n_parameters, columns
+        self.n_features_in_ = len(columns)
+        vars(self).pop("feature_names_in_", None)
+        if all(isinstance(column.name, str) for column in columns):
+            self.feature_names_in_ = np.array([column.name for column in columns], dtype=object)
+
+    def _keep(self, result: Result, n_parameters: int, table: Source) -> None:
+        self._keep_params(result.params, n_parameters, table.columns)
+        self.result_, self.loglik_, self.n_rows_ = result, result.loglik, table.total_weight
+        self.converged_, self.n_iter_ = result.converged, result.n_iter
+
+    def __getattr__(self, name: str) -> Any:
+        """Each entry of `params_`, as `name_`."""
+        if name.endswith("_") and name[:-1] in vars(self).get("params_", ()):
+            return self.params_[name[:-1]]
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("weights_", "means_") or (
+            name.endswith("_") and name[:-1] in vars(self).get("params_", ())
+        ):
+            raise AttributeError(f"{name} is read-only: build a model with from_params")
+        super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *(f"{name}_" for name in vars(self).get("params_", ()))]
+
+    def _table(self, X: Any, sample_weight: Any = None) -> Table:
+        """New data, with the columns of the fit."""
+        check_is_fitted(self, "params_")
+        return as_table(X, sample_weight, self._columns, self.n_jobs)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log-likelihood of a row."""
+        table = self._table(X, sample_weight)
+        return self._loglik(table) / table.total_weight
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        """−2 log L + p·log n, with n the total weight. Lower is better."""
+        table = self._counted(X, sample_weight)
+        return criteria.bic(self._loglik(table), self.n_parameters_, table.total_weight)
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        """−2 log L + 2p. Lower is better."""
+        return criteria.aic(self._loglik(self._counted(X, sample_weight)), self.n_parameters_)
+
+    def _counted(self, X: Any, sample_weight: Any) -> Table:
+        table = self._table(X, sample_weight)
+        warn_of_fractional_weights(table)
+        return table
+
+    def summary(self) -> Text:
+        """The fit as text: its likelihood, how it ended, the estimates, and any notices."""
+        check_is_fitted(self, "params_")
+        return summarize(self._describe())
+
+
+def warn_of_fractional_weights(table: Table) -> None:
+    if table.weights is not None and (table.weights % 1).any():
+        warn(
+            "Criteria count weights as repeated rows, and these are not whole numbers: their "
+            "scale changes which model wins",
+            DataWarning,
+        )

@@ -1,0 +1,1 @@
+"""Finite mixtures of any family, and the search for their best maximum."""

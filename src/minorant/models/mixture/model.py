@@ -1,0 +1,277 @@
+"""The mixture model: its E-step is one blocked, threaded pass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minorant.data.convert import as_table
+from minorant.data.distinct import count_distinct
+from minorant.data.source import Block, Blocks, Source
+from minorant.engine.fit import as_params, check_count
+from minorant.families.base import Family, Statistics
+from minorant.kernels.memory import Scratch
+from minorant.kernels.softmax import softmax
+from minorant.models.mixture.degeneracy import degeneracies
+from minorant.models.mixture.partitions import Partitioner
+from minorant.params.constraints import Simplex
+from minorant.params.layout import Layout
+from minorant.params.trees import Array, Params, leaves, name_of, take
+
+_CACHED_CELLS = 56_000  # what a block and its work space may hold, to stay in a core's cache
+_LEAST_COUNT = 1e-200  # an empty component still divides by its count
+_TIED_WEIGHTS = 1e-3
+_scratch = Scratch()
+
+
+class Encoded(NamedTuple):
+    cells: Any  # from `Family.encode`
+    weights: Array
+    rows: range | Array
+    labels: Array | None
+
+
+class Rows(NamedTuple):
+    """The data of a mixture: a source, and its blocks as the family wants them."""
+
+    source: Source
+    blocks: Blocks[Encoded]
+
+
+class MixtureStats(NamedTuple):
+    family: Statistics
+    logliks: Array  # (S,)
+
+
+class Posterior(NamedTuple):
+    """One block's part of the E-step; see `softmax`. Valid until the thread's next block."""
+
+    resp: Array
+    row_loglik: Array
+    totals: Array
+    memo: Any
+
+
+@dataclass(frozen=True, eq=False)
+class MixtureModel:
+    """`n_components` of one family, with parameters `weights` (K,) beside the family's.
+
+    The steps also take a stack: the parameters of S mixtures, joined along their first axis. Its
+    log-likelihood is the sum of theirs, so one run of EM advances them all.
+    """
+
+    family: Family
+    n_components: int
+    prior: Any = None
+
+    def bind(self, data: Any) -> tuple["MixtureModel", Rows]:
+        if isinstance(data, Rows):
+            return self, data
+        check_count("n_components", self.n_components)
+        source = as_table(data).without_weightless_rows()
+        family = self.family.bind(source)
+        if (n_distinct := count_distinct(source, self.n_components)) < self.n_components:
+            raise ValueError(
+                f"the data has {n_distinct} distinct rows, too few for {self.n_components} "
+                "components"
+            )
+        if self.prior not in (None, False):
+            family = family.with_prior(self.prior, self.n_components)
+        model = replace(self, family=family)
+        return model, model.rows(source)
+
+    def encode(self, block: Block) -> Encoded:
+        return Encoded(self.family.encode(block), block.weights, block.rows, block.labels)
+
+    def rows(self, source: Source, n_stacked: int = 1, keep: bool = True) -> Rows:
+        cells_in_row = 2 * len(source.columns) + n_stacked * (self.n_components + 1)
+        size = max(_CACHED_CELLS // cells_in_row, 256)
+        return Rows(source, source.blocks(size, self.encode, keep))
+
+    @cached_property
+    def constraints(self) -> Params:
+        return {"weights": Simplex(), **self.family.constraints}
+
+    def blank(self, n_stacked: int = 1) -> Params:
+        count = n_stacked * self.n_components
+        return {"weights": np.full(count, 1 / self.n_components), **self.family.blank(count)}
+
+    @cached_property
+    def n_parameters(self) -> int:
+        return Layout(self.blank(), self.constraints, {}).size
+
+    def read(self, given: Any) -> Params:
+        """Some or all of the parameters as a user gave them, checked and in their usual form."""
+        params, usual = self.family.read(as_params(given), self.n_components), leaves(self.blank())
+        for path, leaf in leaves(params).items():
+            if path not in usual:
+                names = ", ".join(map(name_of, usual))
+                raise ValueError(f"{name_of(path)!r} is none of the parameters: {names}")
+            if np.shape(leaf) != usual[path].shape:
+                raise ValueError(
+                    f"{name_of(path)!r} must have shape {usual[path].shape}, not {np.shape(leaf)}"
+                )
+        return params
+
+    def posterior_at(self, params: Params) -> tuple[Any, Callable[..., Posterior]]:
+        """The family's prepared parameters, and the function from a block to its `Posterior`."""
+        prepared = self.family.prepare(params)
+        log_weights = self.log_latent(params).reshape(-1, self.n_components)
+        n_stacked, count = len(log_weights), log_weights.size
+
+        def posterior(block: Encoded) -> Posterior:
+            work = _scratch(count + n_stacked, len(block.weights))
+            resp, row_loglik = work[:count], work[count:]
+            memo = self._log_density(prepared, block, resp)
+            totals = np.empty((n_stacked, self.n_components + 1))
+            softmax(resp, log_weights, block.weights, row_loglik, totals)
+            return Posterior(resp, row_loglik, totals, memo)
+
+        return prepared, posterior
+
+    def _log_density(self, prepared: Any, block: Encoded, out: Array) -> Any:
+        memo = self.family.log_density(prepared, block.cells, out)
+        self._impose_labels(block, out, own=None, others=-np.inf)
+        return memo
+
+    def _impose_labels(self, block: Encoded, out: Array, own: Array | None, others: float) -> None:
+        """In labelled rows of `out` (C, B), put `own` (B,) at the label, `others` elsewhere."""
+        if block.labels is not None:
+            rows = np.flatnonzero(block.labels >= 0)
+            is_own = np.arange(len(out))[:, None] % self.n_components == block.labels[rows]
+            out[:, rows] = np.where(is_own, out[:, rows] if own is None else own[rows], others)
+
+    def e_step(self, params: Params, data: Rows) -> tuple[MixtureStats, float]:
+        prepared, posterior = self.posterior_at(params)
+
+        def add_up(block: Encoded) -> Params:
+            resp, _, totals, memo = posterior(block)
+            sums = self.family.accumulate(prepared, block.cells, resp, memo)
+            return {"totals": totals, "sums": sums}
+
+        added = data.blocks.reduce(add_up)
+        logliks = added["totals"][:, -1]
+        stats = self._statistics(added["totals"][:, :-1].ravel(), added["sums"], params)
+        return MixtureStats(stats, logliks), sum(logliks.tolist())
+
+    def _statistics(self, counts: Array, sums: Params, at: Params) -> Statistics:
+        return Statistics(np.maximum(counts, _LEAST_COUNT), sums, at, self.n_components)
+
+    def m_step(self, params: Params, stats: MixtureStats) -> Params:
+        return {"weights": self._weights(stats.family), **self.family.update(stats.family)}
+
+    def _weights(self, stats: Statistics) -> Array:
+        counts = stats.counts.reshape(-1, self.n_components)
+        return (counts / counts.sum(axis=1, keepdims=True)).ravel()
+
+    def statistics_under(
+        self, memberships: Callable[[range | Array], Array], at: Params, data: Rows
+    ) -> MixtureStats:
+        """The statistics if the rows at some places had those (C, n) `memberships`."""
+        prepared = self.family.prepare(at)
+
+        def add_up(block: Encoded) -> Params:
+            resp, n_rows = _scratch(len(at["weights"]), len(block.weights)), len(block.rows)
+            memo = self.family.log_density(prepared, block.cells, resp)
+            np.multiply(memberships(block.rows), block.weights[:n_rows], out=resp[:, :n_rows])
+            resp[:, n_rows:] = 0.0
+            self._impose_labels(block, resp, own=block.weights, others=0.0)
+            sums = self.family.accumulate(prepared, block.cells, resp, memo)
+            return {"counts": resp.sum(axis=1), "sums": sums}
+
+        added = data.blocks.reduce(add_up)
+        return MixtureStats(self._statistics(added["counts"], added["sums"], at), np.empty(0))
+
+    def statistics_for(self, q: Array, params: Params, data: Rows) -> MixtureStats:
+        """The statistics under the distribution `q` (n, K) of each of the user's rows' classes."""
+        return self.statistics_under(lambda rows: q[rows].T, params, data)
+
+    def start(self, data: Rows, rng: np.random.Generator) -> Params:
+        sample = replace(data.source.preview, row_numbers=None)
+        features = self.family.features(sample)
+        partitioner = Partitioner(features, sample.row_weights, self.n_components, rng)
+        memberships = partitioner.fresh("kmeans" if rng.random() < 0.5 else "k-means++")
+        return self.start_from(self.statistics_for(memberships.T, self.blank(), self.rows(sample)))
+
+    def start_from(self, stats: MixtureStats) -> Params:
+        return {"weights": self._weights(stats.family), **self.family.first_update(stats.family)}
+
+    def project(self, params: Params) -> Params:
+        return params | self.family.project(params, self.n_components)
+
+    def degeneracies(self, params: Params, stats: MixtureStats, data: Rows) -> list[str]:
+        return degeneracies(self, params, stats, data)
+
+    def expected_loglik(self, params: Params, stats: MixtureStats) -> float:
+        from_weights = stats.family.counts @ self.log_latent(params)
+        return float(from_weights) + self.family.expected_loglik(params, stats.family)
+
+    def expected_gradient(self, params: Params, stats: MixtureStats) -> Params:
+        in_weights = stats.family.counts / np.maximum(params["weights"], _LEAST_COUNT)
+        return {"weights": in_weights, **self.family.expected_gradient(params, stats.family)}
+
+    @property
+    def log_prior(self) -> Callable[[Params], float] | None:
+        if self.prior in (None, False):
+            return None
+        return lambda params: float(self.log_priors(params).sum())
+
+    def log_priors(self, params: Params) -> Array:
+        """(S,), or one 0 without a prior."""
+        each = self.family.log_prior(params)
+        return np.zeros(1) if each is None else each.reshape(-1, self.n_components).sum(axis=1)
+
+    def log_latent(self, params: Params) -> Array:
+        if params["weights"].all():
+            return np.log(params["weights"])
+        with np.errstate(divide="ignore"):
+            return np.log(params["weights"])
+
+    def log_joint(self, params: Params, data: Rows) -> Array:
+        prepared, log_weights = self.family.prepare(params), self.log_latent(params)
+
+        def joint(block: Encoded) -> Array:
+            densities = _scratch(len(log_weights), len(block.weights))
+            self._log_density(prepared, block, densities)
+            return densities.T + log_weights
+
+        return data.blocks.collect(joint)
+
+    def row_loglik(self, params: Params, data: Rows) -> Array:
+        return self.row_logliks(params, data)[:, 0]
+
+    def row_logliks(self, params: Params, data: Rows) -> Array:
+        """(n, S), for a stack."""
+        _, posterior = self.posterior_at(params)
+        return data.blocks.collect(lambda block: posterior(block).row_loglik.T)
+
+    def row_weights(self, data: Rows) -> Array:
+        return data.blocks.collect(lambda block: block.weights)
+
+    def resample(self, data: Rows, rng: np.random.Generator) -> Rows:
+        return self.rows(data.source.resample(rng))
+
+    def responsibilities(self, params: Params, data: Rows) -> Array:
+        """(n, C), times the row weights if the data has any."""
+        _, posterior = self.posterior_at(params)
+        return data.blocks.collect(lambda block: posterior(block).resp.T)
+
+    def sample(self, params: Params, n_rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Rows, and the component of each."""
+        labels = rng.choice(self.n_components, n_rows, p=params["weights"])
+        return self.family.sample(params, labels, rng), labels
+
+    def usual_order(self, params: Params) -> Array:
+        """The components by falling weight; those of nearly one weight by rising location."""
+        order = np.argsort(-params["weights"], kind="stable")
+        tiers = np.cumsum(np.append(0, -np.diff(params["weights"][order]) > _TIED_WEIGHTS))
+        return order[np.lexsort([*self.family.locations(params)[order].T[::-1], tiers])]
+
+    def align(self, params: Params, reference: Params) -> Params:
+        from scipy.optimize import linear_sum_assignment
+
+        ours, theirs = self.family.locations(params), self.family.locations(reference)
+        distances = ((theirs[:, None] - ours[None]) ** 2).sum(axis=-1)
+        return take(params, linear_sum_assignment(distances)[1])

@@ -1,0 +1,65 @@
+"""What a fitted mixture says about rows, through the same pass as its E-step."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from minorant.kernels.softmax import largest
+from minorant.models.mixture.model import Encoded, MixtureModel, Rows
+from minorant.params.trees import Array, Params
+
+
+class Overlap(NamedTuple):
+    """Weighted totals over the rows."""
+
+    loglik: float
+    entropy: float  # of the posterior
+    doubt: float  # −log of the largest posterior
+
+
+def loglik(model: MixtureModel, params: Params, data: Rows) -> float:
+    _, posterior = model.posterior_at(params)
+    total = float(data.blocks.reduce(lambda block: posterior(block).totals[0, -1]))
+    return -np.inf if np.isnan(total) else total  # padding gives 0·∞ after an impossible row
+
+
+def probabilities(model: MixtureModel, params: Params, data: Rows) -> Array:
+    responsibilities = _responsibilities(model, params)
+    return data.blocks.collect(lambda block: responsibilities(block).T)
+
+
+def likeliest(model: MixtureModel, params: Params, data: Rows) -> Array:
+    responsibilities = _responsibilities(model, params)
+
+    def labels_of(block: Encoded) -> Array:
+        labels, peaks = np.empty(len(block.weights), dtype=np.intp), np.empty(len(block.weights))
+        largest(responsibilities(block), labels, peaks)
+        return labels
+
+    return data.blocks.collect(labels_of)
+
+
+def overlap(model: MixtureModel, params: Params, data: Rows) -> Overlap:
+    _, posterior = model.posterior_at(params)
+
+    def add_up(block: Encoded) -> Array:
+        resp, _, totals, _ = posterior(block)
+        weights, resp = block.weights[: len(block.rows)], resp[:, : len(block.rows)]
+        logs = np.log(np.maximum(resp / weights, 1e-300))
+        return np.array([totals[0, -1], -(resp * logs).sum(), -weights @ logs.max(axis=0)])
+
+    return Overlap(*data.blocks.reduce(add_up).tolist())
+
+
+def _responsibilities(model: MixtureModel, params: Params) -> Callable[[Encoded], Array]:
+    _, posterior = model.posterior_at(params)
+
+    def responsibilities(block: Encoded) -> Array:
+        resp, row_loglik, totals, _ = posterior(block)
+        if not np.isfinite(totals[0, -1]):
+            row = block.rows[np.isfinite(row_loglik[0]).argmin()]
+            raise ValueError(f"row {row} has probability 0 under every component")
+        return resp
+
+    return responsibilities
