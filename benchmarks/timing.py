@@ -1,0 +1,48 @@
+"""Timing and printing for the benchmarks. Machines are noisy, so only ratios from one run count."""
+
+import math
+import time
+import warnings
+
+import numpy as np
+
+from minorant.report.summary import format_table
+
+
+def seconds(function, repeats=3):
+    """The least time of `function()`, and its result. A first call, to warm up, is not timed."""
+    with warnings.catch_warnings(action="ignore"):
+        result, least = function(), math.inf
+        for _ in range(repeats):
+            started = time.perf_counter()
+            function()
+            least = min(least, time.perf_counter() - started)
+    return least, result
+
+
+def seconds_per_iteration(fit, short=2, long=12, repeats=3):
+    """The time of one iteration, and `fit(long)`; `fit(n)` runs n iterations from one start.
+
+    Taking the difference of two fits leaves out what either does only once.
+    """
+    (first, _), (second, result) = (seconds(lambda n=n: fit(n), repeats) for n in (short, long))
+    return (second - first) / (long - short), result
+
+
+def check_agreement(ours, theirs, peer, tolerance=1e-8):
+    """Times mean nothing unless both did the same work."""
+    if not abs(ours - theirs) <= tolerance * abs(ours):
+        raise SystemExit(f"log-likelihoods differ: minorant {ours!r}, {peer} {theirs!r}")
+
+
+def geometric_mean(values):
+    return float(np.exp(np.mean(np.log(values))))
+
+
+def print_table(title, header, rows):
+    def show(cell):
+        if isinstance(cell, float):
+            return f"{cell:,.0f}" if abs(cell) >= 100 else f"{cell:.3g}"
+        return "–" if cell is None else str(cell)
+
+    print(f"\n{title}", *format_table([header, *([*map(show, row)] for row in rows)]), sep="\n")
