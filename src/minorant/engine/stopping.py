@@ -1,34 +1,69 @@
 """When to stop: on the estimated gain that is left, not on the last change."""
 
+import math
 import sys
+
+_RELATIVE_ROUNDING = 4 * sys.float_info.epsilon
+_CLEAR = 16  # a difference of gains gives a rate once it is this many rounding errors
+_SETTLED = 0.01  # a rate has settled once it rises by less than this share of 1 − rate
+_QUIET_STEPS, _QUIET_SHARE = 3, 0.1  # together, the last steps must gain less than this of tol
+
+
+def rounding(objective: float) -> float:
+    """The least gain that differs from a rounding error."""
+    return _RELATIVE_ROUNDING * abs(objective)
 
 
 class GainLeft:
-    """Aitken's estimate, from the gains of consecutive plain steps."""
+    """Watches the objective after each accepted step. Only a plain step can end a run."""
 
-    def __init__(self, tol: float) -> None:
+    def __init__(self, tol: float, objective: float) -> None:
         self._tol = tol
-        self._gains: list[float] = []
-        self._slowest = 0.0
-        self.confirming = False  # plain steps are wanted, to see whether the run has converged
+        self._objectives = [objective]
+        self._slowest: float | None = None  # known once there has been a leap
+        self.confirming = False  # a plain step is wanted, to see whether the run has converged
 
-    def after_leap(self, gain: float) -> None:
-        self._gains = []
-        self.confirming = gain < self._tol
+    def after_leap(self, objective: float, slowest: float) -> None:
+        """`slowest` is the number of plain steps over which the slowest direction decays."""
+        self._objectives.append(objective)
+        self._slowest = slowest
+        self.confirming = self._tol > 0 and self._is_quiet()
 
-    def after_plain_step(self, gain: float, objective: float) -> bool:
+    def after_plain_step(self, objective: float) -> bool:
         """Whether the run has converged."""
-        if self._tol == 0:
-            return False
-        if gain <= 4 * sys.float_info.epsilon * abs(objective):
-            return True
-        self._gains = [*self._gains[-2:], gain]
-        if len(self._gains) < 3:
-            return False
+        gain = objective - self._objectives[-1]
+        self._objectives.append(objective)
         self.confirming = False
-        first, second, third = self._gains
-        rate = max(second / first, third / second)
-        if rate >= 1:
+        noise = rounding(objective)
+        if self._tol == 0 or gain > max(self._tol, noise):
             return False
-        self._slowest = max(self._slowest, rate)
-        return gain / (1 - self._slowest) < self._tol
+        if self._slowest is None:
+            return 2 * _aitken(self._objectives, noise) < self._tol
+        # After a leap, fast directions hide slow ones, so the rate of plain gains would mislead.
+        # Suppose instead that all of this gain came from the slowest direction.
+        return self._is_quiet() and (gain <= noise or gain * self._slowest < self._tol)
+
+    def _is_quiet(self) -> bool:
+        first, *_, last = self._objectives[-_QUIET_STEPS - 1 :]
+        return last - first <= max(_QUIET_SHARE * self._tol, rounding(last))
+
+
+def _aitken(objectives: list[float], noise: float) -> float:
+    """The gain left after these plain steps if gains go on falling geometrically; else infinity.
+
+    In a slow run, single gains differ by less than their rounding errors long before the end, so
+    the rate comes from the shortest blocks of steps whose gains clearly differ.
+    """
+    block, last = 1, objectives[-1] - objectives[-2]
+    while 3 * block < len(objectives):
+        a, b, c, d = objectives[-1 - 3 * block :: block]
+        first, second, last = b - a, c - b, d - c
+        if abs(second - last) > _CLEAR * noise:
+            if last <= noise or min(first, second) <= 0:
+                break
+            rate = last / second
+            # A rate that still rises shows a slower direction, or a plateau, coming into view.
+            settled = rate < 1 and rate - second / first < _SETTLED * (1 - rate)
+            return last * rate / (1 - rate) if settled else math.inf
+        block *= 2
+    return 0.0 if last <= noise else math.inf
