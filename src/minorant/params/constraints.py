@@ -1,6 +1,6 @@
 """The sets that parameters live in, each declared once, as data.
 
-Acceleration, the parameter count, `fixed=`, numerical M-steps and standard errors all work in the
+The parameter count, `fixed=`, numerical M-steps and standard errors all work in the
 unconstrained coordinates that a constraint's chart gives.
 """
 
@@ -35,6 +35,11 @@ class Constraint:
     lower = -np.inf
     upper = np.inf
 
+    @property
+    def unstructured(self) -> "Constraint":
+        """The plain set that this one narrows, which gives each entry its range."""
+        return self
+
     def chart(self, at: Array, held: Array) -> Chart:
         """Coordinates around `at`, in which the entries marked in `held` stay as they are there."""
         raise NotImplementedError
@@ -48,6 +53,14 @@ class Constraint:
 
     def on_boundary(self, value: Array) -> Array:
         return (value <= self.lower) | (value >= self.upper)
+
+    def nearest(self, value: Array, /) -> Array:
+        """A member close to `value`, an affine combination of members that keeps the bounds.
+
+        Raises ValueError if there is none.
+        """
+        chart = self.chart(value, np.zeros(value.shape, dtype=bool))
+        return chart.from_free(chart.to_free(value))
 
 
 class Elementwise(Constraint):
@@ -65,6 +78,9 @@ class Elementwise(Constraint):
 
     def chart(self, at: Array, held: Array) -> Chart:
         return _ElementwiseChart(self, at, held)
+
+    def nearest(self, value: Array, /) -> Array:
+        return value
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,6 +173,9 @@ class Simplex(Constraint):
     def on_boundary(self, value: Array) -> Array:
         return value <= 0
 
+    def nearest(self, value: Array, /) -> Array:
+        return value
+
 
 class _SimplexChart:
     """Logs of the ratios to the largest entry that is not held."""
@@ -206,6 +225,11 @@ class PositiveDefinite(Constraint):
             return "is not positive definite"
         symmetric = (abs(value - value.mT) <= TOLERANCE * entry_scales(value)).all()
         return None if symmetric else "is not symmetric"
+
+    def nearest(self, value: Array, /) -> Array:
+        symmetric = (value + value.mT) / 2
+        np.linalg.cholesky(symmetric)  # raises unless it is positive definite
+        return symmetric
 
 
 def entry_scales(matrices: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from minorant.params.constraints import TOLERANCE, Constraint, Elementwise, Simplex
+from minorant.params.constraints import TOLERANCE, Constraint, Simplex
 from minorant.params.layout import UNDECLARED, constraints_of
 from minorant.params.trees import Array, Params, from_leaves, leaves
 
@@ -47,14 +47,17 @@ class Flat:
         return np.concatenate(parts, axis=None, dtype=float)
 
     def tree(self, vector: Array) -> Params | None:
-        """The inverse of `vector`; None if it breaks a constraint that is more than bounds."""
-        found = {}
-        for path, span, shape, constraint in self._leaves:
-            value = vector[span].reshape(shape)
-            if not isinstance(constraint, Elementwise | Simplex) and constraint.violation(value):
-                return None
-            found[path] = value[()]  # an array with no axes becomes a number again
-        return from_leaves(found)
+        """The inverse of `vector`, put back onto curved constraints; None if too far from one."""
+        try:
+            # [()] turns an array with no axes back into a number.
+            return from_leaves(
+                {
+                    path: constraint.nearest(vector[span].reshape(shape))[()]
+                    for path, span, shape, constraint in self._leaves
+                }
+            )
+        except ValueError:
+            return None
 
     def move(self, image: Array, shift: Array, drift: Array) -> tuple[Array, bool]:
         """`image + shift` within the bounds, and whether that may have broken a hidden sum.
@@ -85,7 +88,7 @@ def _bounds(value: Array, constraint: Constraint) -> tuple[float, float]:
     if isinstance(constraint, Simplex):
         return 0.0, np.inf  # the sum bounds each entry from above
     if constraint is not UNDECLARED or not np.min(value, initial=0) >= 0:
-        return constraint.lower, constraint.upper
+        return constraint.unstructured.lower, constraint.unstructured.upper
     return 0.0, 1.0 if np.max(value, initial=0) <= 1 + TOLERANCE else np.inf
 
 
