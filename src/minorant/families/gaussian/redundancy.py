@@ -133,6 +133,10 @@ class _Widened(Constraint):
     entry: str
     redundancy: Redundancy
 
+    @property
+    def unstructured(self) -> Constraint:
+        return self.inner.unstructured
+
     def chart(self, at: Array, held: Array) -> Chart:
         narrow = self.redundancy.narrow
         return _WidenedChart(
