@@ -4,11 +4,19 @@ from collections.abc import Callable
 
 import numpy as np
 
+from minorant.params.constraints import Real
 from minorant.params.layout import Layout
 from minorant.params.trees import Array, Params
 
-_MAX_STEPS = 50
-_ROUNDING = 4 * np.finfo(float).eps
+_ROUNDS, _STEPS = 10, 25  # each round begins with fresh widths
+_BLIND_STEPS = 8  # whose gain is below rounding, so that only the gradient guides them
+_STEP = 1e-3  # of a width, in a difference
+_SHARE_LEFT = 1e-14  # of an ascent's gain, at which it ends
+_LONGEST_LOG_STEP, _LONGEST_LOG_MOVE = 1e-3, 4.0
+
+
+def rounding(value: float) -> float:
+    return 4 * np.finfo(float).eps * max(abs(value), 1.0)
 
 
 class FreeFunction:
@@ -21,6 +29,12 @@ class FreeFunction:
         gradient: Callable[[Params], Params] | None = None,
     ) -> None:
         self._function, self.layout, self._gradient = function, layout, gradient
+        # A constrained coordinate is like a logarithm: free of units, and far from quadratic over
+        # more than 1, however little the function bends.
+        self.reach = np.ones(layout.size)
+        for path, span in layout.slices.items():
+            if isinstance(layout.constraints[path], Real):
+                self.reach[span] = np.inf
 
     def __call__(self, free: Array) -> float:
         try:
@@ -36,7 +50,9 @@ class FreeFunction:
             with np.errstate(all="ignore"):
                 return self.layout.pull_back(free, self._gradient(self.layout.from_free(free)))
         slopes = np.zeros(len(free))
-        for i, step in enumerate(1e-3 * widths):
+        steps = np.minimum(_STEP * widths, _LONGEST_LOG_STEP * np.sqrt(widths) * self.reach)
+        steps = np.maximum(np.minimum(steps, self.reach / 4), np.spacing(abs(free)))
+        for i, step in enumerate((free + steps) - free):  # as they are after rounding
             rise = self(_moved(free, i, step)) - self(_moved(free, i, -step))
             slopes[i] = rise / (2 * step) if np.isfinite(rise) else 0.0
         return slopes
@@ -51,13 +67,16 @@ class FreeFunction:
         return np.array([self._width(free, i, centre) for i in range(len(free))])
 
     def _width(self, free: Array, i: int, centre: float) -> float:
-        least = max(1e-6, 1e4 * _ROUNDING * abs(centre))
-        step = 1e-3 * (abs(free[i]) or 1.0)
-        for _ in range(12):
+        least = max(1e-6, 1e4 * rounding(centre))
+        step = 1e-3 * (abs(free[i]) or 1.0) if np.isinf(self.reach[i]) else 1e-2
+        for _ in range(16):
             bend = abs(self(_moved(free, i, step)) + self(_moved(free, i, -step)) - 2 * centre)
             if least <= bend <= 1e6 * least:
                 return step / np.sqrt(bend)
+            if step >= self.reach[i] and bend < least:
+                return step / np.sqrt(bend) if bend > 16 * rounding(centre) else 1.0
             step *= np.sqrt(1e3 * least / np.clip(bend, 1e-3 * least, 1e9 * least))
+            step = min(step, self.reach[i])
         return 1.0
 
 
@@ -72,23 +91,39 @@ def ascend(function: FreeFunction, free: Array, widths: Array) -> Array:
 
     SciPy's optimisers would stop at the first point where the function fails; this steps back.
     """
-    value, slope = function(free), function.gradient(free, widths) * widths
-    pairs: list[tuple[Array, Array]] = []  # moves, and the falls in slope along them
-    for _ in range(_MAX_STEPS):
-        move = _newton_move(slope, pairs)
-        least = _ROUNDING * max(abs(value), 1.0)
-        while move @ slope > least:
-            reached = function(free + move * widths)
-            if reached >= value + 1e-4 * (move @ slope):
-                break
-            move = move / 4
-        else:
+    for _ in range(_ROUNDS):
+        free, is_done = _round(function, free, widths)
+        if is_done:
             break
+        widths = function.widths(free)
+    return free
+
+
+def _round(function: FreeFunction, free: Array, widths: Array) -> tuple[Array, bool]:
+    """Steps in one set of widths, and whether they reached the maximum.
+
+    The gradient locates a maximum far better than values do. Slow EM needs that accuracy.
+    """
+    value, slope = function(free), function.gradient(free, widths) * widths
+    first, blind_steps = value, 0
+    pairs: list[tuple[Array, Array]] = []  # moves, and the falls in slope along them
+    for _ in range(_STEPS):
+        move, noise = _newton_move(slope, pairs), rounding(value)
+        if not move @ slope > max((noise / _STEP) ** 2, _SHARE_LEFT * (value - first)):
+            return free, value - first < 1e3  # after a long way, the widths may mislead
+        move = move / max(1.0, (abs(move) * widths / function.reach).max() / _LONGEST_LOG_MOVE)
+        while (reached := function(free + move * widths)) < value + 1e-4 * (move @ slope) - noise:
+            if not noise < move @ slope < np.inf:
+                return free, value - first < 1e3
+            move = move / 4
+        blind_steps += move @ slope < noise
         free, value = free + move * widths, reached
+        if blind_steps == _BLIND_STEPS:
+            return free, True
         previous, slope = slope, function.gradient(free, widths) * widths
         if move @ (previous - slope) > 0:
-            pairs = [*pairs[-19:], (move, previous - slope)]
-    return free
+            pairs.append((move, previous - slope))
+    return free, False
 
 
 def _newton_move(slope: Array, pairs: list[tuple[Array, Array]]) -> Array:

@@ -1,19 +1,20 @@
 """`em`, the front door of the engine."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from minorant.engine.fixed import holding
+from minorant.engine.decomposition import gain_splitter
+from minorant.engine.fixed import holding, put_back
 from minorant.engine.loop import Settings
-from minorant.engine.model import Model, bind, constraints, project, require
+from minorant.engine.model import Model, bind, constraints, held, project, require
 from minorant.engine.progress import showing_progress
 from minorant.engine.restarts import Contest
 from minorant.engine.result import Result, Step
 from minorant.params.errors import ConvergenceWarning, DegeneracyWarning, warn
-from minorant.params.layout import Layout, first_violation, masks_of
+from minorant.params.layout import first_violation, masks_of
 from minorant.params.trees import Params, first_not_finite, from_leaves, leaves, name_of, overlay
 
 
@@ -22,11 +23,13 @@ def em(
     data: Any,
     start: Params | Sequence[Params] | None = None,
     *,
+    sample_weight: Any = None,
     tol: float = 1e-10,
     max_iter: int = 10_000,
     accelerate: bool = True,
     n_init: int = 1,
     fixed: str | Iterable[Any] | Params | None = None,
+    split_gains: bool = False,
     random_state: Any = 0,
     callback: Callable[[Step], Any] | None = None,
     verbose: int | None = None,
@@ -35,15 +38,18 @@ def em(
 
     Parameters
     ----------
-    model : any object with `e_step` and `m_step`; see `Model`.
+    model : any object with `e_step` and `m_step` (see `Model`), or a fitted estimator.
     data : passed to the model as it is.
-    start : parameters, or a list of them to try. `model.start` draws the others of `n_init`.
+    start : parameters, or a list of them to try. `model.start` draws the others of `n_init`. A
+        fitted estimator starts from its `params_` by default.
+    sample_weight : how often each row counts, for a model whose `bind` takes it.
     tol : stop when the estimated log-likelihood left to gain, in total, is below this or below
         its rounding error. With 0, exactly `max_iter` steps run.
     max_iter : the most steps from each start. With 0, the start is only evaluated.
     accelerate : extrapolate where EM is slow. No accepted step lowers the likelihood.
     n_init : the number of starts.
     fixed : names of entries, or a dict of boolean masks, to hold at their values in `start`.
+    split_gains : record each step's gain as `trace.delta_q` and `trace.kl`.
     random_state : a seed or a generator, for `model.start`.
     callback : called with each accepted `Step`. If it returns True, the fit stops.
     verbose : None shows a bar on long fits at a terminal, 0 nothing, and 1 a line every 10 steps.
@@ -54,19 +60,23 @@ def em(
     Interrupted : Ctrl-C, as a `KeyboardInterrupt` whose `result` is the best fit so far.
     """
     check_count("n_init", n_init)
-    model, data = bind(model, data)
-    settings = Settings(tol, max_iter, accelerate, callback)
-    given = [] if start is None else list(start) if isinstance(start, list | tuple) else [start]
-    if fixed and not given:
-        raise ValueError("fixed= takes its values from start, which is missing")
-    starts = list(_starts(model, data, given, n_init, generator(random_state)))
+    fitted = getattr(model, "params_", {})
+    model, data = bind(model, data, sample_weight)
+    split_gain = gain_splitter(model, data) if split_gains else None
+    settings = Settings(tol, max_iter, accelerate, callback, split_gain)
+    listed = [] if start is None else list(start) if isinstance(start, list | tuple) else [start]
+    given = [overlay(fitted, _read(model, params)) for params in listed]
+    given = given or ([fitted] if fitted else [])
+    starts = _starts(model, data, given, n_init, generator(random_state))
     masks = masks_of(fixed, starts[0])
+    if lacking := leaves(masks).keys() - leaves(given[0] if given else {}).keys():
+        names = ", ".join(sorted(map(name_of, lacking)))
+        raise ValueError(f"fixed= takes its values from start, which lacks: {names}")
     contest = Contest(holding(model, masks), data)
     with showing_progress(verbose), contest.keeping_best():
         for params in starts:
-            if masks and params is not starts[0]:
-                layout = Layout(starts[0], constraints(model), masks)
-                params = layout.from_free(layout.to_free(params))
+            if held(contest.model) and params is not starts[0]:
+                params = put_back(contest.model, params, starts[0])
             params = project(contest.model, params) if max_iter else params
             if contest.run(params, settings).status == "interrupted":
                 break
@@ -77,15 +87,34 @@ def em(
 
 def _starts(
     model: Model, data: Any, given: list[Params], n_init: int, rng: np.random.Generator
-) -> Iterator[Params]:
+) -> list[Params]:
     """The given starts, completed by the model's own where they are partial, then random ones."""
     draw = getattr(model, "start", None)
-    for params in given:
-        params = as_params(params)
-        yield checked(model, overlay(draw(data, rng), params) if callable(draw) else params)
+    starts = [overlay(as_params(draw(data, rng)), p) if callable(draw) else p for p in given]
     for _ in range(len(given), n_init):
         draw = require(model, "start", "n_init above 1" if given else "a fit without start=")
-        yield checked(model, as_params(draw(data, rng)))
+        starts.append(as_params(draw(data, rng)))
+    return [checked(model, params) for params in starts]
+
+
+def bind_at(
+    model: Any, data: Any, params: Any, sample_weight: Any = None
+) -> tuple[Model, Any, Params]:
+    """`bind`, and checked parameters. A fitted estimator supplies those that are not given."""
+    fitted = getattr(model, "params_", {})
+    if params is None and not fitted:
+        raise TypeError("params is missing, and the model is no fitted estimator")
+    model, data = bind(model, data, sample_weight)
+    return model, data, completed(model, params, fitted)
+
+
+def completed(model: Model, given: Any, defaults: Params) -> Params:
+    """Checked parameters: `defaults`, with whatever a user gave in their place."""
+    return checked(model, defaults if given is None else overlay(defaults, _read(model, given)))
+
+
+def _read(model: Model, given: Any) -> Params:
+    return getattr(model, "read", as_params)(given)
 
 
 def as_params(given: Any) -> Params:

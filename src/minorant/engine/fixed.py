@@ -1,25 +1,58 @@
-"""`fixed=`: a model whose M-step maximises Q with some entries held at their start."""
+"""`fixed=`, and the numerical M-step that maximises Q over the entries that are left."""
 
 from typing import Any
 
 import numpy as np
 
-from minorant.engine.ascent import FreeFunction, ascend
-from minorant.engine.model import Model, constraints, log_prior, project, require
-from minorant.params.layout import Layout
+from minorant.engine.ascent import FreeFunction, ascend, rounding
+from minorant.engine.model import Model, held, layout, log_prior, project, require
 from minorant.params.trees import Array, Params, from_leaves, leaves
 
 
 def holding(model: Model, masks: Params) -> Model:
     """`model`, with the entries marked in the tree `masks` held fixed."""
-    return _Holding(model, masks) if masks else model
+    if not masks:
+        return model
+    if isinstance(model, _Holding):
+        earlier = leaves(held(model))
+        joined = {path: mask | earlier.get(path, False) for path, mask in leaves(masks).items()}
+        return _Holding(model._model, from_leaves(earlier | joined))
+    return _Holding(model, masks)
+
+
+class Climber:
+    """The numerical M-step: it maximises Q plus the log-prior over the entries that are free."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._widths: Array | None = None
+
+    def objective(self, params: Params, stats: Any) -> float:
+        return self._model.expected_loglik(params, stats) + log_prior(self._model, params)
+
+    def climb(self, params: Params, stats: Any) -> Params:
+        """Entries on their boundary stay there, as they do in an exact M-step."""
+        model, space = self._model, layout(self._model, params, hold_boundary=True)
+        if space.size == 0:
+            return params
+        exact = getattr(model, "expected_gradient", None) and not getattr(model, "log_prior", None)
+        gradient = (lambda at: model.expected_gradient(at, stats)) if exact else None
+        function = FreeFunction(lambda at: self.objective(at, stats), space, gradient)
+        with np.errstate(all="ignore"):
+            free, widths = space.to_free(params), self._widths
+            # Widths cost as much as a numerical gradient, but far more than an exact one.
+            if not exact or widths is None or len(widths) != space.size:
+                widths = self._widths = function.widths(free)
+            climbed = project(model, space.from_free(ascend(function, free, widths)))
+            before, after = self.objective(params, stats), self.objective(climbed, stats)
+        return climbed if after >= before - 4 * rounding(after) else params
 
 
 class _Holding:
     def __init__(self, model: Model, masks: Params) -> None:
+        require(model, "expected_loglik", "fixed=")
         self._model, self.held_entries = model, masks
-        self._expected_loglik = require(model, "expected_loglik", "fixed=")
-        self._widths: Array | None = None
+        self._climber = Climber(self)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "bind":
@@ -37,40 +70,26 @@ class _Holding:
         Where they do not interact with the others, that is the maximum already, and the climb
         ends at its first gradient.
         """
-        model = self._model
-
-        def objective(at: Params) -> float:
-            return self._expected_loglik(at, stats) + log_prior(model, at)
-
-        # Entries that the free step takes to their boundary stay there during the climb.
-        best = self._put_back(model.m_step(params, stats), params)
-        if best is None or not objective(best) >= objective(params):
-            best = params
-        layout = Layout(best, constraints(model), self.held_entries, hold_boundary=True)
-        if layout.size == 0:
-            return best
-        exact = hasattr(model, "expected_gradient") and not getattr(model, "log_prior", None)
-        gradient = (lambda at: self.expected_gradient(at, stats)) if exact else None
-        function = FreeFunction(objective, layout, gradient)
-        with np.errstate(all="ignore"):
-            free = layout.to_free(best)
-            if self._widths is None or len(self._widths) != layout.size:
-                self._widths = function.widths(free)
-            climbed = project(self, layout.from_free(ascend(function, free, self._widths)))
-        return climbed if objective(climbed) > objective(best) else best
-
-    def _put_back(self, moved: Params, params: Params) -> Params | None:
-        """`moved` with the held entries of `params`, within the constraints if that can be."""
-        layout = Layout(params, constraints(self._model), self.held_entries)
-        values = leaves(moved)
-        for path in leaves(self.held_entries):
-            chart = layout.charts[path]
+        climber, best = self._climber, params
+        if not getattr(self._model, "m_step_is_numerical", False):
+            moved = put_back(self, self._model.m_step(params, stats), params)
             with np.errstate(all="ignore"):
-                value = chart.from_free(chart.to_free(np.asarray(values[path], dtype=float)))
-            if layout.constraints[path].violation(value):
-                return None
-            values[path] = value[()]
-        return from_leaves(values)
+                before = climber.objective(params, stats)
+                if climber.objective(moved, stats) >= before - rounding(before):
+                    best = moved
+        return climber.climb(best, stats)
+
+
+def put_back(model: Model, moved: Params, params: Params) -> Params:
+    """`moved` with the held entries of `params`; their whole leaf, if the constraints need it."""
+    space, values, originals = layout(model, params), leaves(moved), leaves(params)
+    for path in leaves(held(model)):
+        chart = space.charts[path]
+        with np.errstate(all="ignore"):
+            value = chart.from_free(chart.to_free(np.asarray(values[path], dtype=float)))
+        is_broken = space.constraints[path].violation(value)
+        values[path] = originals[path] if is_broken else value[()]
+    return from_leaves(values)
 
 
 def restore(params: Params, source: Params, masks: Params) -> Params:

@@ -1,5 +1,6 @@
 """What the engine asks of a model."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -25,7 +26,10 @@ class Model(Protocol):
     - `project(params) -> params`: the nearest parameters that `m_step` could return, where it
       keeps to more than `constraints` declares. `e_step` must not warn on them.
     - `degeneracies(params, stats, data) -> list[str]`: why a maximum is not to be trusted.
-    - `bind(data) -> (model, data)`: work that is done once, before the first step.
+    - `read(given) -> params`: some or all of the parameters, from the forms that users give.
+    - `bind(data) -> (model, data)`: work that is done once, before the first step. If it also
+      takes `sample_weight`, so do `em` and the other functions. Rows of weight 0 are then left out
+      of every result by row, but `q` still has a row for each.
     """
 
     def e_step(self, params: Params, data: Any) -> tuple[Any, float]:
@@ -35,9 +39,14 @@ class Model(Protocol):
         """Parameters that raise Q(· | params)."""
 
 
-def bind(model: Any, data: Any) -> tuple[Model, Any]:
+def bind(model: Any, data: Any, sample_weight: Any = None) -> tuple[Model, Any]:
     """The model and the data, ready for steps."""
-    if hasattr(model, "bind"):
+    if sample_weight is not None:
+        binder = require(model, "bind", "sample_weight=")
+        if "sample_weight" not in inspect.signature(binder).parameters:
+            raise TypeError("sample_weight= needs a model whose method bind takes sample_weight")
+        model, data = binder(data, sample_weight=sample_weight)
+    elif hasattr(model, "bind"):
         model, data = model.bind(data)
     for step in "e_step", "m_step":
         require(model, step, "EM")

@@ -66,11 +66,11 @@ class MixtureModel:
     n_components: int
     prior: Any = None
 
-    def bind(self, data: Any) -> tuple["MixtureModel", Rows]:
+    def bind(self, data: Any, sample_weight: Any = None) -> tuple["MixtureModel", Rows]:
         if isinstance(data, Rows):
             return self, data
         check_count("n_components", self.n_components)
-        source = as_table(data).without_weightless_rows()
+        source = as_table(data, sample_weight).without_weightless_rows()
         family = self.family.bind(source)
         if (n_distinct := count_distinct(source, self.n_components)) < self.n_components:
             raise ValueError(

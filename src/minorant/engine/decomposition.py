@@ -1,0 +1,91 @@
+"""L = Q + H + KL, from a table of log p(row, z). docs/how-em-works.md derives it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from minorant.engine.model import Model, require
+from minorant.engine.point import Point
+from minorant.params.trees import Array, Params
+
+
+@dataclass(frozen=True)
+class Decomposition:
+    """`loglik` = `expected_loglik` + `entropy` + `kl`, each a weighted total over the rows.
+
+    `expected_loglik` is Q = E_q[log p(X, z)], `entropy` is that of q, and `kl` is
+    KL(q ‖ posterior). A prior on the parameters is in none of them.
+    """
+
+    loglik: float
+    expected_loglik: float
+    entropy: float
+    kl: float
+
+    @property
+    def bound(self) -> float:
+        """The minorant Q + H, which lies `kl` below the log-likelihood."""
+        return self.expected_loglik + self.entropy
+
+
+def normalize(joint: Array) -> tuple[Array, Array]:
+    """The log-posterior (n, K) and the log-likelihood (n,); both −∞ for an impossible row."""
+    peaks = joint.max(axis=1)
+    is_possible = peaks != -np.inf
+    with np.errstate(under="ignore", invalid="ignore"):
+        shifted = joint - np.where(is_possible, peaks, 0.0)[:, None]
+        log_sums = np.log(np.where(is_possible, np.exp(shifted).sum(axis=1), 1.0))
+    return shifted - log_sums[:, None], peaks + log_sums
+
+
+def expectation(mass: Array, logs: Array) -> float:
+    """Σ mass·logs, in which 0·∞ is 0."""
+    with np.errstate(invalid="ignore", under="ignore"):
+        total = (mass * logs).sum()
+        return float((mass * logs)[mass != 0].sum() if np.isnan(total) else total)
+
+
+class JointTable:
+    """A bound model's log p(row, z) at some parameters, and what follows from it."""
+
+    def __init__(self, model: Model, params: Params, data: Any, feature: str) -> None:
+        self.joint = np.asarray(require(model, "log_joint", feature)(params, data), dtype=float)
+        if self.joint.ndim != 2:
+            raise ValueError(f"log_joint must return shape (n, K), not {self.joint.shape}")
+        row_weights = getattr(model, "row_weights", None)
+        self.weights = np.asarray(row_weights(data)) if row_weights else np.ones(len(self.joint))
+        self.log_posterior, row_loglik = normalize(self.joint)
+        self.loglik = expectation(self.weights, row_loglik)
+
+    @property
+    def posterior(self) -> Array:
+        with np.errstate(under="ignore"):
+            return np.exp(self.log_posterior)
+
+    def decompose(self, q: Array) -> Decomposition:
+        with np.errstate(divide="ignore", invalid="ignore", under="ignore"):
+            mass, log_q = q * self.weights[:, None], np.log(q)
+            kl = expectation(mass, log_q - self.log_posterior)
+        entropy = 0.0 - expectation(mass, log_q)
+        return Decomposition(self.loglik, expectation(mass, self.joint), entropy, max(kl, 0.0))
+
+
+def gain_splitter(model: Model, data: Any) -> Callable[[Point, Point], tuple[float, float]]:
+    """The function that gives ΔQ and KL(old posterior ‖ new posterior) for a step."""
+
+    def from_joint(before: Point, after: Point) -> tuple[float, float]:
+        old, new = (JointTable(model, at.params, data, "split_gains=") for at in (before, after))
+        q = old.posterior
+        parts = new.decompose(q)
+        return parts.expected_loglik - old.decompose(q).expected_loglik, parts.kl
+
+    def from_q(before: Point, after: Point) -> tuple[float, float]:
+        rise = expected(after.params, before.stats) - expected(before.params, before.stats)
+        return rise, after.loglik - before.loglik - rise
+
+    if getattr(model, "log_joint", None):
+        return from_joint
+    expected = require(model, "expected_loglik", "split_gains=, without log_joint,")
+    return from_q
