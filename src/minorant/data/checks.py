@@ -1,8 +1,10 @@
 """Refusals that name the column, for families to call when they meet their data."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from minorant.data.source import Column, Source
+from minorant.data.source import Block, Column, Source
 
 
 def require_observed(source: Source) -> None:
@@ -15,27 +17,31 @@ def require_numbers(source: Source) -> None:
     """Refuse text and categories. Booleans count as 0 and 1."""
     for j, column in enumerate(source.columns):
         if column.levels is not None and column.levels != (False, True):
-            code = _least_numeric_level(column)
-            row = _first_row_holding(source, j, code)
+            found = first_row_holding(source, j, _least_numeric_levels(column))
+            row, code = found or (0, 0)
             raise ValueError(
-                f"row {row}, {column} holds {column.levels[code]!r}: it is a column of text or "
-                "categories, where numbers are needed"
+                f"row {row}, {column} holds {column.levels[int(code)]!r}: it is a column of text "
+                "or categories, where numbers are needed"
             )
 
 
-def _least_numeric_level(column: Column) -> int:
-    for code, level in enumerate(column.levels or ()):
+def _least_numeric_levels(column: Column) -> Sequence[int]:
+    levels, codes = column.levels or (), []
+    for code, level in enumerate(levels):
         try:
             float(level)
         except (TypeError, ValueError):
-            return code
-    return 0
+            codes.append(code)
+    return codes or range(len(levels))
 
 
-def _first_row_holding(source: Source, j: int, value: float) -> int:
-    blocks = source.blocks(4096, lambda block: block)
-    found = blocks.reduce(
-        lambda block: [block.rows[i] for i in np.flatnonzero(block.values[j] == value)[:1]],
-        lambda earlier, later: earlier or later,
-    )
-    return int(found[0])
+def first_row_holding(source: Source, j: int, values: Sequence[float]) -> tuple[int, float] | None:
+    """The first row that has one of `values` in column `j`, and which."""
+    wanted = np.array(values, dtype=float)
+
+    def first_in(block: Block) -> tuple[int, float] | None:
+        found = np.flatnonzero(np.isin(block.values[0], wanted))
+        return (int(block.rows[found[0]]), block.values[0, found[0]]) if len(found) else None
+
+    blocks = source.select([j]).blocks(65_536, first_in)
+    return blocks.reduce(lambda found: found, lambda earlier, later: earlier or later)

@@ -1,14 +1,13 @@
 """From the arrays and frames that users bring to a `Table`."""
 
 import sys
-from collections import Counter
 from collections.abc import Hashable, Sequence
-from numbers import Real
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 
+from minorant.data.cells import cells_of, read_column
+from minorant.data.frames import as_frame, names_in
 from minorant.data.source import Column
 from minorant.data.table import Table
 from minorant.data.threads import thread_count
@@ -23,29 +22,52 @@ def as_table(
 ) -> Table:
     """The table of `X`. With `like`, it has those columns in that order, and their levels.
 
-    A frame's columns are matched by name if `like` has names, and else by position.
+    A frame's columns are matched by name, unless it or `like` has only positions for names.
     """
     if isinstance(X, Table):
         return X
-    frame = nw.from_native(X, eager_only=True, allow_series=True, pass_through=True)
-    if isinstance(frame, nw.Series):
-        frame = frame.to_frame() if frame.name else frame.to_numpy()
-    if isinstance(frame, nw.DataFrame):
-        names: list[Hashable] = list(frame.columns)
-        chosen = _match(names, len(frame), like)
-        cells = [_series_cells(frame.get_column(frame.columns[j])) for j in chosen]
-        values, columns = _assemble(cells, [names[j] for j in chosen], like)
-    else:
-        values = _as_matrix(frame)
-        names = list(range(values.shape[1]))
-        _match(names, len(values), like)
-        if values.dtype.kind in "fiub" and not any(column.levels for column in like or ()):
-            columns = tuple(like or map(Column, names))
-        else:
-            values, columns = _assemble(list(values.T), names, like)
-    is_copy = not (isinstance(X, np.ndarray) and np.may_share_memory(X, values))
+    frame = as_frame(X)
+    values, columns, original = _read_array(X, like) if frame is None else _read_frame(frame, like)
+    is_copy = not (isinstance(original, np.ndarray) and np.may_share_memory(original, values))
     weights = as_weights(sample_weight, len(values))
-    return Table(values, columns, weights, n_threads=thread_count(n_jobs), is_copy=is_copy)
+    library = None if frame is None else frame.implementation.value
+    n_threads = thread_count(n_jobs)
+    return Table(values, columns, weights, n_threads=n_threads, is_copy=is_copy, library=library)
+
+
+def positions_in(X: Any, like: Sequence[Column]) -> list[int]:
+    """Where in `X` `as_table` finds each column of `like`."""
+    frame = as_frame(X)
+    return list(range(len(like))) if frame is None else _match(names_in(frame), len(frame), like)
+
+
+def _read_array(X: Any, like: Sequence[Column] | None) -> tuple[Array, tuple[Column, ...], Any]:
+    values = _as_matrix(X)
+    names: list[Hashable] = list(range(values.shape[1]))
+    _require_cells(names, len(values))
+    _by_position(names, like or names)
+    if values.dtype.kind in "fiub" and not _has_levels(like):
+        return values, tuple(like or map(Column, names)), X
+    return *_assemble(list(values.T), [c.name for c in like] if like else names, like), None
+
+
+def _read_frame(frame: Any, like: Sequence[Column] | None) -> tuple[Array, tuple[Column, ...], Any]:
+    """The values and columns, and an array of the frame with which they may share memory."""
+    names, native = names_in(frame), frame.to_native()
+    chosen = _match(names, len(frame), like)
+    if frame.implementation.is_pandas() and not _has_levels(like):
+        part = native.iloc[:, chosen] if chosen != list(range(len(names))) else native
+        dtype, *others = set(part.dtypes)
+        if not others and isinstance(dtype, np.dtype) and dtype.kind in "fiu":
+            columns = tuple(like or map(Column, names))
+            return part.to_numpy(), columns, native.iloc[:, chosen[0]].to_numpy()
+    labels = frame.columns
+    cells = [cells_of(frame.get_column(labels[j])) for j in chosen]
+    return *_assemble(cells, [names[j] for j in chosen], like), None
+
+
+def _has_levels(like: Sequence[Column] | None) -> bool:
+    return any(column.levels for column in like or ())
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
@@ -89,41 +111,39 @@ def _as_matrix(X: Any) -> Array:
     return values[:, None] if values.ndim == 1 else values
 
 
-def _match(names: list[Hashable], n_rows: int, like: Sequence[Column] | None) -> list[int]:
-    """The positions of the columns to read."""
+def _require_cells(names: list[Hashable], n_rows: int) -> None:
     if n_rows == 0:
         raise ValueError("X has no rows")
     if not names:
         raise ValueError(
             f"X has 0 feature(s) (shape=({n_rows}, 0)) while a minimum of 1 is required."
         )
-    if like is None:
-        return list(range(len(names)))
-    wanted = [column.name for column in like]
-    if _are_positions(names) or _are_positions(wanted):
-        if len(names) != len(wanted):
-            hint = ". Reshape your data if it is one row" if len(names) == 1 else ""
-            raise ValueError(
-                f"X has {len(names)} features, but minorant is expecting {len(wanted)} features "
-                f"as input, the number of columns in the fit{hint}"
-            )
-        return list(range(len(names)))
+
+
+def _match(names: list[Hashable], n_rows: int, like: Sequence[Column] | None) -> list[int]:
+    """The positions of a frame's columns to read."""
+    _require_cells(names, n_rows)
+    wanted = names if like is None else [column.name for column in like]
     places = {name: j for j, name in enumerate(names)}
-    if absent := [name for name in wanted if name not in places]:
-        raise ValueError(f"X lacks the columns {absent} of the fit; it has {names}")
-    return [places[name] for name in wanted]
+    if not (absent := [name for name in wanted if name not in places]):
+        return [places[name] for name in wanted]
+    if len(absent) == len(wanted) and (_are_positions(names) or _are_positions(wanted)):
+        return _by_position(names, wanted)
+    raise ValueError(f"X lacks the columns {absent} of the fit; it has {names}")
+
+
+def _by_position(names: Sequence[Any], wanted: Sequence[Any]) -> list[int]:
+    if len(names) != len(wanted):
+        hint = ". Reshape your data if it is one row" if len(names) == 1 else ""
+        raise ValueError(
+            f"X has {len(names)} features, but minorant is expecting {len(wanted)} features "
+            f"as input, the number of columns in the fit{hint}"
+        )
+    return list(range(len(names)))
 
 
 def _are_positions(names: list[Hashable]) -> bool:
     return names == list(range(len(names)))
-
-
-def _series_cells(series: Any) -> Any:
-    """Numbers as an array with NaN for null; anything else stays a series."""
-    if not series.dtype.is_numeric():
-        return series
-    cells = (series.cast(nw.Float64) if series.null_count() else series).to_numpy()
-    return cells if cells.dtype.kind in "fiu" else cells.astype(float)
 
 
 def _assemble(
@@ -133,44 +153,6 @@ def _assemble(
     values = np.empty((len(cells[0]), len(cells)), np.float32 if numeric else float, order="F")
     columns = []
     for j, (part, name) in enumerate(zip(cells, names, strict=True)):
-        values[:, j], column = _read_column(part, name, like[j] if like else None)
+        values[:, j], column = read_column(part, name, like[j] if like else None)
         columns.append(column)
     return values, tuple(columns)
-
-
-def _read_column(cells: Any, name: Hashable, like: Column | None) -> tuple[Array, Column]:
-    if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiu" and not (like and like.levels):
-        return cells, like or Column(name)
-    declared = isinstance(cells, nw.Series) and cells.dtype in (nw.Categorical, nw.Enum)
-    codes, seen = _factorize(cells, Column(name))
-    if like is None:
-        numbers = all(isinstance(v, Real) and not isinstance(v, bool) for v in seen)
-        is_numeric = numbers and not declared
-        like = Column(name, None if is_numeric else tuple(sorted(seen, key=_level_order)))
-    places = {level: code for code, level in enumerate(like.levels or ())}
-    meanings = [places.get(v) if like.levels else v if isinstance(v, Real) else None for v in seen]
-    if None in meanings:
-        code = meanings.index(None)
-        cause = f"the fit saw only {list(places)[:20]}" if like.levels else "that is no number"
-        raise ValueError(f"row {np.argmax(codes == code)}, {like} holds {seen[code]!r}: {cause}")
-    return np.array([*meanings, np.nan], dtype=float)[codes], like
-
-
-def _factorize(cells: Any, column: Column) -> tuple[Array, list[Any]]:
-    """Each cell's position among the distinct values (−1 if missing), and those values."""
-    import pandas as pd
-
-    if cells.dtype.is_temporal() if isinstance(cells, nw.Series) else cells.dtype.kind in "mM":
-        raise ValueError(f"{column} holds dates or times: turn them into numbers, or leave it out")
-    try:
-        codes, seen = pd.factorize(cells.to_pandas() if isinstance(cells, nw.Series) else cells)
-    except TypeError:
-        kinds = Counter(type(cell).__name__ for cell in cells)
-        raise TypeError(
-            f"{column} holds {list(kinds)}: each argument must be a string or a number"
-        ) from None
-    return codes, seen.tolist()
-
-
-def _level_order(level: Any) -> tuple[bool, Any]:
-    return (False, level) if isinstance(level, Real) else (True, str(level))

@@ -5,9 +5,13 @@ from typing import Any
 import numpy as np
 
 from minorant.data.convert import as_table
-from minorant.data.source import Source
+from minorant.data.frames import take_rows
+from minorant.data.repeats import tally
+from minorant.data.source import Block, Source
 from minorant.data.table import Table
 from minorant.params.trees import Array
+
+_MOST_SORTED = 4096
 
 
 def group_rows(values: Array) -> tuple[Array, Array]:
@@ -44,11 +48,40 @@ def count_distinct(source: Source, enough: int) -> int:
     return len(blocks.reduce(some, lambda a, b: some(np.concatenate([a, b]))))
 
 
-def empirical(X: Any, sample_weight: Any = None) -> tuple[Array, Array]:
-    """The distinct rows of `X` in sorted order, and how often each occurs.
+def count_values(source: Source, enough: int) -> Array:
+    """(d,): the number of distinct values in each column, or `enough` if that is less."""
+
+    def some(cells: Array) -> Array:
+        return np.unique(cells[~np.isnan(cells)])[:enough]
+
+    seen = [some(cells) for cells in source.preview.values.T]
+    counts = np.array([len(values) for values in seen])
+    profile = source.profile
+    is_full = (profile.n_fractional == 0) & (profile.high - profile.low + 1 == counts)
+    doubtful = np.flatnonzero((counts < enough) & ~is_full).tolist()
+
+    def values_in(block: Block) -> list[Array]:
+        return [some(block.values[j, block.weights > 0]) for j in doubtful]
+
+    if doubtful and source.preview.n_rows < source.n_rows:
+        found = source.blocks(8192, values_in).reduce(
+            list, lambda a, b: [some(np.append(*pair)) for pair in zip(a, b, strict=True)]
+        )
+        counts[doubtful] = [len(values) for values in found]
+    return counts
+
+
+def distinct_rows(table: Table) -> Table:
+    """As `merge_repeats`, but quick on many rows, of which it sorts only the distinct ones."""
+    found = tally(table, table.n_rows) if table.n_rows > _MOST_SORTED else None
+    return merge_repeats(table if found is None else table.take(*found))
+
+
+def empirical(X: Any, sample_weight: Any = None) -> tuple[Any, Array]:
+    """The distinct rows of `X` in sorted order, as an array or frame like it, and their counts.
 
     The likelihood of the rows, weighted by the counts, is the likelihood of `X`.
     """
-    table = as_table(X, sample_weight)
-    firsts, groups = group_rows(table.values)
-    return np.asarray(X)[firsts], np.bincount(groups, table.weights)
+    rows = distinct_rows(as_table(X, sample_weight))
+    counts = rows.row_weights.astype(int if sample_weight is None else float)
+    return take_rows(X, np.asarray(rows.places)), counts

@@ -23,14 +23,22 @@ class Column:
     """A column's name, which in an array is its position.
 
     A column of text, booleans or categories has `levels`, and its cells hold positions in them.
+    If it `is_declared`, its type in the user's frame says that it holds categories.
     """
 
     name: Hashable
     levels: tuple[Any, ...] | None = None
+    is_declared: bool = False
 
     @property
     def label(self) -> str:
         return self.name if isinstance(self.name, str) else str(self)
+
+    def meaning(self, cell: float) -> Any:
+        """The level or number that a cell stands for."""
+        if self.levels:
+            return self.levels[int(cell)]
+        return int(cell) if cell % 1 == 0 else float(cell)
 
     def __str__(self) -> str:
         return f"column {self.name!r}"
@@ -54,6 +62,8 @@ class Block:
 
     def select(self, indices: Sequence[int]) -> Self:
         """The block of those columns."""
+        if list(indices) == list(range(len(self.columns))):
+            return self
         values = np.take(self.values, indices, axis=0, out=aligned(len(indices), len(self.weights)))
         complete = self.complete or not np.isnan(values).any()
         columns = tuple(self.columns[j] for j in indices)
@@ -88,6 +98,10 @@ class Source(Protocol):
     def n_rows(self) -> int: ...
 
     @property
+    def library(self) -> str | None:
+        """The module of the frame that the rows came in, such as "polars"."""
+
+    @property
     def is_labelled(self) -> bool: ...
 
     @property
@@ -104,6 +118,13 @@ class Source(Protocol):
     @property
     def preview(self) -> "Table":
         """A fixed, fair sample that is large enough to learn the data's fine structure from."""
+
+    @property
+    def merged(self) -> "Source":
+        """The same likelihood from fewer rows, if enough are repeats, and else the source itself.
+
+        Each distinct row has the place of its first copy, and the weight of all.
+        """
 
     def subsample(self, n_rows: int, rng: np.random.Generator) -> "Table":
         """At most `n_rows` rows, with weights that make them stand for all."""

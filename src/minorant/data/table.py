@@ -10,6 +10,7 @@ from typing import Any, Generic, Self
 import numpy as np
 
 from minorant.data.profile import Profile, profile_of
+from minorant.data.repeats import expected_distinct, tally
 from minorant.data.source import Block, Column, E, T
 from minorant.data.threads import in_order
 from minorant.kernels.memory import aligned, padded
@@ -17,6 +18,8 @@ from minorant.params.trees import Array, tree_map
 
 _PREVIEW_ROWS = 10_000
 _MAX_TASKS = 64  # each task's sum is held until all are done
+_LEAST_MERGED = 4096  # rows; a pass over fewer costs little more than Python's overhead
+_MOST_DISTINCT = 0.5  # of the rows, for merging to pay
 _FREE_BYTES = 48 << 20  # of kept blocks, whatever the size of the input
 
 
@@ -35,6 +38,8 @@ class Table:
     labels: Array | None = None
     n_threads: int = 1
     is_copy: bool = False  # then a second copy, in blocks, would take too much memory
+    unit: float | None = None  # the `unit_weight` of the rows that these were merged from
+    library: str | None = None
 
     @property
     def n_rows(self) -> int:
@@ -58,6 +63,8 @@ class Table:
 
     @cached_property
     def unit_weight(self) -> float:
+        if self.unit is not None:
+            return self.unit
         if self.weights is None or (self.weights == np.rint(self.weights)).all():
             return 1.0
         return self.total_weight / np.count_nonzero(self.weights)
@@ -70,6 +77,16 @@ class Table:
     def preview(self) -> "Table":
         size = max(_PREVIEW_ROWS, 4 * len(self.columns))
         return self.subsample(size, np.random.default_rng(0))
+
+    @cached_property
+    def merged(self) -> "Table":
+        if self.n_rows < _LEAST_MERGED:
+            return self
+        most = int(_MOST_DISTINCT * self.n_rows)
+        if expected_distinct(self.preview.values, self.n_rows) > most:
+            return self
+        found = tally(self, most)
+        return self if found is None else replace(self.take(*found), unit=self.unit_weight)
 
     def take(self, rows: Array, weights: Array | None = None) -> "Table":
         """The table of those rows, with their own weights unless others are given."""
@@ -119,7 +136,9 @@ class Table:
         if list(indices) == list(range(len(self.columns))):
             return self
         columns = tuple(self.columns[j] for j in indices)
-        return replace(self, values=self.values[:, indices], columns=columns, is_copy=True)
+        is_run = list(indices) == list(range(indices[0], indices[0] + len(indices)))
+        values = self.values[:, slice(indices[0], indices[-1] + 1) if is_run else list(indices)]
+        return replace(self, values=values, columns=columns, is_copy=self.is_copy or not is_run)
 
     def block(self, start: int = 0, stop: int | None = None) -> Block:
         span = slice(start, stop)

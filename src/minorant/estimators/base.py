@@ -76,6 +76,11 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *(f"{name}_" for name in vars(self).get("params_", ()))]
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
     def _table(self, X: Any, sample_weight: Any = None) -> Table:
         """New data, with the columns of the fit."""
         check_is_fitted(self, "params_")

@@ -1,5 +1,6 @@
 """`GaussianMixture`, with the arguments and attributes of scikit-learn's."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from minorant.models.mixture.fit import Plan
 from minorant.models.mixture.model import MixtureModel
 from minorant.models.mixture.partitions import KINDS
 from minorant.params.constraints import PositiveDefinite
-from minorant.params.trees import Array
+from minorant.params.trees import Array, Params
 
 
 class GaussianMixture(MixtureEstimator):
@@ -94,8 +95,15 @@ class GaussianMixture(MixtureEstimator):
         self.verbose = verbose
         self.verbose_interval = verbose_interval
 
-    def _family(self, table: Table | None) -> Family:
+    def _family(self, table: Table) -> Family:
         return Gaussian(self.covariance_type, self.reg_covar)
+
+    def _family_of(self, params: Params, columns: Any) -> tuple[Family, Sequence[Hashable]]:
+        family = Gaussian(self.covariance_type, self.reg_covar).bind_params(params)
+        d = np.size(params["means"][0])
+        if columns is not None and len(columns) != d:
+            raise ValueError(f"columns has {len(columns)} names, and the parameters {d} columns")
+        return family, list(range(d) if columns is None else columns)
 
     def _plan(self, model: MixtureModel) -> Plan:
         given = {"weights": self.weights_init, "means": self.means_init}

@@ -1,7 +1,7 @@
-"""The methods of `Mixture` and `GaussianMixture`."""
+"""The fitting of `Mixture` and `GaussianMixture`."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -9,26 +9,26 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from minorant.data.convert import as_table
+from minorant.data.labels import read_labels, read_partition
 from minorant.data.source import Column
 from minorant.data.table import Table
 from minorant.engine.fit import announce, as_params, check_count, checked, generator
-from minorant.engine.fixed import holding
-from minorant.engine.model import Model
 from minorant.engine.result import Interrupted, Result
 from minorant.estimators.base import Estimator
+from minorant.estimators.fitted_mixture import FittedMixture
 from minorant.families.base import Family
-from minorant.inference import criteria
 from minorant.models.mixture import predictions
 from minorant.models.mixture.degeneracy import worth_of_component
 from minorant.models.mixture.fit import Plan, fit_mixture, start_from_partition
+from minorant.models.mixture.identifiability import why_unidentified
 from minorant.models.mixture.model import MixtureModel, Rows
-from minorant.params.errors import DataWarning, DegeneracyWarning, warn
+from minorant.params.errors import DataWarning, DegeneracyWarning, IdentifiabilityWarning, warn
 from minorant.params.layout import Layout, masks_of
 from minorant.params.trees import Array, Params, leaves, name_of
-from minorant.report.summary import Description, describe_discarded
+from minorant.report.summary import describe_discarded
 
 
-class MixtureEstimator(Estimator):
+class MixtureEstimator(FittedMixture):
     n_components: int
     n_init: int | str
     prior: Any
@@ -37,8 +37,12 @@ class MixtureEstimator(Estimator):
     random_state: Any
 
     @abstractmethod
-    def _family(self, table: Table | None) -> Family:
+    def _family(self, table: Table) -> Family:
         """The family that the options ask for, on this data."""
+
+    @abstractmethod
+    def _family_of(self, params: Params, columns: Any) -> tuple[Family, Sequence[Hashable]]:
+        """The same for `from_params`, bound to those, and the names of its columns."""
 
     def _plan(self, model: MixtureModel) -> Plan:
         """The starts that the options ask for."""
@@ -47,12 +51,23 @@ class MixtureEstimator(Estimator):
         check_count("n_init, unless it is 'auto',", self.n_init)
         return Plan(n_starts=int(self.n_init))
 
-    def fit(self, X: Any, y: Any = None, *, sample_weight: Any = None, start: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        start: Any = None,
+        labels: Any = None,
+    ) -> Self:
         """Fit the mixture to an array or a frame. `y` is ignored.
 
         `sample_weight` counts as repeats of each row. `start` is a partition (n,), a dict like
         `params_`, or a fitted estimator. A complete start replaces the search, and with a partial
         one the rest is searched. Either way, the components keep its order.
+
+        `labels` (n,) gives the classes that are known, with None, NaN or −1 for the other rows.
+        Component k then stands for the class `classes_[k]`.
         """
         if start is None and self.warm_start and hasattr(self, "params_"):
             start = self
@@ -60,30 +75,47 @@ class MixtureEstimator(Estimator):
             start._columns if isinstance(start, Estimator) and hasattr(start, "params_") else None
         )
         table = as_table(X, sample_weight, like, self.n_jobs)
+        check_count("n_components", self.n_components)
+        if labels is not None:
+            known, classes = read_labels(labels, table.n_rows, self.n_components)
+            table = replace(table, labels=known if known.max() >= 0 else None)
         with self._working():
             model, data = self._unfitted_model(table).bind(table)
-            for notice in model.family.notices():
-                warn(notice[0].upper() + notice[1:], DataWarning)
             self._fit_bound(model, data, self._started(model, data, table, start))
-        announce(self.result_, self._settings)
-        self._announce_collapse(data)
+        if table.is_labelled:
+            self.classes_ = classes
+        self._announce()
         return self
 
-    def _unfitted_model(self, table: Table | None) -> MixtureModel:
+    def fit_predict(self, X: Any, y: Any = None, **fit_options: Any) -> Array:
+        """Fit, and return the likeliest component of each row, or its known one."""
+        _, rows = self.fit(X, y, **fit_options).bind(X, labels=fit_options.get("labels"))
+        return predictions.likeliest(self._model, self.params_, rows)
+
+    def _unfitted_model(self, table: Table) -> MixtureModel:
         return MixtureModel(self._family(table), self.n_components, self.prior)
 
     def _fit_bound(self, model: MixtureModel, data: Rows, plan: Plan) -> None:
+        """Only the fit sees merged rows. What it says of rows, it says of the user's."""
+        merged, rng = data.source.merged, generator(self.random_state)
+        rows = data if merged is data.source else model.rows(merged)
         try:
-            result = fit_mixture(model, data, plan, self._settings, generator(self.random_state))
+            result = fit_mixture(model, rows, plan, self._settings, rng)
         except Interrupted as interruption:
             self._keep_fit(interruption.result, model, data, plan)
             raise
-        self._keep_fit(result, model, data, plan)
+        self._keep_fit(
+            result if rows is data else _reworded(result, model, data), model, data, plan
+        )
 
     def _keep_fit(self, result: Result, model: MixtureModel, data: Rows, plan: Plan) -> None:
-        self._model, self._masks = model, plan.masks
+        self._model, self._masks, self._library = model, plan.masks, data.source.library
         held = Layout(result.params, model.constraints, plan.masks) if plan.masks else None
         self._keep(result, held.size if held else model.n_parameters, data.source)
+        vars(self).pop("classes_", None)
+        reason = why_unidentified(model, self.n_parameters_, data.source)
+        self._unidentified = reason and f"the model is not identified: {reason}"
+        self._chance_gain = worth_of_component(model, data)
 
     def _started(self, model: MixtureModel, data: Rows, table: Table, start: Any) -> Plan:
         plan = self._plan(model)
@@ -93,7 +125,7 @@ class MixtureEstimator(Estimator):
         if isinstance(start, Mapping):
             plan = replace(plan, given=plan.given | model.read(start))
         elif start is not None:
-            labels = _partition(start, table.n_rows, self.n_components)
+            labels = read_partition(start, table.n_rows, self.n_components)
             plan = replace(plan, given=start_from_partition(model, data, labels))
         masks = masks_of(self.fixed, model.blank()) if self.fixed else {}
         if lacking := leaves(masks).keys() - leaves(plan.given).keys():
@@ -101,110 +133,64 @@ class MixtureEstimator(Estimator):
             raise ValueError(f"fixed= takes its values from start, which lacks: {names}")
         return replace(plan, given=model.family.conform(plan.given), masks=masks)
 
-    def _announce_collapse(self, data: Rows) -> None:
-        """Small collapses are everyday chance, and only in the summary. A large one is news."""
+    def _announce(self) -> None:
+        """Warn of all that users should know about the fit."""
+        for notice in self._model.family.notices():
+            warn(notice[0].upper() + notice[1:], DataWarning)
+        announce(self.result_, self._settings)
+        if self._unidentified:
+            advice = "Other parameters fit as well, so use fewer components or more columns"
+            warn(f"{self._unidentified.capitalize()}. {advice}", IdentifiabilityWarning)
+        # Small collapses are everyday chance, and only in the summary. A large one is news.
         discarded = self.result_.discarded
-        worth = 3 * worth_of_component(self._model, data)
-        if discarded and discarded.objective > self.result_.objective + worth:
+        if discarded and discarded.objective > self.result_.objective + 3 * self._chance_gain:
             warn(f"The fit is regular, but {describe_discarded(discarded)}", DegeneracyWarning)
 
     @classmethod
-    def from_params(cls, params: Params, columns: Any = None, **options: Any) -> Self:
-        """A model with these parameters, and no data. `columns` names its columns."""
+    def from_params(
+        cls, params: Params, columns: Any = None, levels: Any = None, **options: Any
+    ) -> Self:
+        """A model with these parameters, and no data.
+
+        `columns` names the columns, as a list or as a dict like `columns_`. `levels` is a dict
+        like `levels_`; a categorical column that it leaves out has the levels 0, 1, ….
+        """
         params = as_params(params)
         if "weights" not in params:
             raise ValueError("the parameters lack 'weights'")
         self = cls(**{"n_components": np.size(params["weights"]), **options})
-        model = MixtureModel(self._family(None).bind_params(params), self.n_components)
+        family, names = self._family_of(params, columns)
+        model = MixtureModel(family, self.n_components)
         params = model.read(params)
         if lacking := leaves(model.blank()).keys() - leaves(params).keys():
             raise ValueError(f"the parameters lack {', '.join(sorted(map(name_of, lacking)))}")
         self._model, self._masks = model, {}
-        d = model.sample(checked(model, params), 1, generator(0))[0].shape[1]
-        names = range(d) if columns is None else columns
-        if len(names) != d:
-            raise ValueError(f"columns has {len(names)} names, and the parameters {d} columns")
-        self._keep_params(params, model.n_parameters, tuple(map(Column, names)))
+        self._library = "pandas" if all(isinstance(name, str) for name in names) else None
+        sizes = {names[j]: len(i.values) for j, i in family.items(checked(model, params)).items()}
+        self._keep_params(params, model.n_parameters, _named_columns(names, levels or {}, sizes))
         return self
 
-    def bind(self, X: Any, sample_weight: Any = None) -> tuple[Model, Rows]:
-        """The fitted model and `X`, as the engine takes them.
 
-        It lets a fitted estimator stand for its model in `em`, `decompose`, `infer` and the like.
-        """
-        table = self._table(X, sample_weight).without_weightless_rows()
-        return holding(self._model, self._masks), self._model.rows(table)
-
-    def infer(
-        self, X: Any, sample_weight: Any = None, kind: str = "observed", **options: Any
-    ) -> Any:
-        """Standard errors and intervals at `params_`; see `minorant.infer`."""
-        from minorant.inference.infer import infer
-
-        with self._working():
-            return infer(*self.bind(X, sample_weight), self.params_, kind=kind, **options)
-
-    def _rows(self, table: Table) -> Rows:
-        return self._model.rows(table, keep=False)
-
-    def fit_predict(self, X: Any, y: Any = None, **fit_options: Any) -> Array:
-        """Fit, and return the likeliest component of each row."""
-        return self.fit(X, y, **fit_options).predict(X)
-
-    def predict(self, X: Any) -> Array:
-        """(n,): the likeliest component of each row."""
-        rows = self._rows(self._table(X))
-        return predictions.likeliest(self._model, self.params_, rows)
-
-    def predict_proba(self, X: Any) -> Array:
-        """(n, K): the posterior probability of each component."""
-        rows = self._rows(self._table(X))
-        return predictions.probabilities(self._model, self.params_, rows)
-
-    def score_samples(self, X: Any) -> Array:
-        """(n,): the log-likelihood of each row."""
-        rows = self._rows(self._table(X))
-        return self._model.row_loglik(self.params_, rows)
-
-    def _loglik(self, table: Table) -> float:
-        rows = self._rows(table.without_weightless_rows())
-        return predictions.loglik(self._model, self.params_, rows)
-
-    def icl(self, X: Any, sample_weight: Any = None) -> float:
-        """BIC plus a charge for overlap, −2 Σ log(a row's largest posterior). Lower is better."""
-        table = self._counted(X, sample_weight).without_weightless_rows()
-        overlap = predictions.overlap(self._model, self.params_, self._rows(table))
-        return criteria.icl(overlap.loglik, self.n_parameters_, table.total_weight, overlap.doubt)
-
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Any, Array]:
-        """Rows drawn from the mixture, and the component of each."""
-        check_is_fitted(self, "params_")
-        check_count("n_samples", n_samples)
-        return self._model.sample(self.params_, n_samples, generator(random_state))
-
-    def _describe(self) -> Description:
-        family, count = self._model.family, self._model.n_components
-        return Description(
-            title=f"Mixture of {count} component{'s' * (count > 1)}: {family.title}",
-            n_parameters=self.n_parameters_,
-            lines=[("weight", self.weights_), *family.describe(self.params_, self._columns)],
-            notices=family.notices(),
-            result=getattr(self, "result_", None),
-            n_rows=getattr(self, "n_rows_", 0),
-        )
+def _reworded(result: Result, model: MixtureModel, data: Rows) -> Result:
+    """`result`, with its degeneracies told of the rows in `data`."""
+    reasons = result.degeneracies and tuple(model.degeneracies(result.params, result.stats, data))
+    discarded = result.discarded and _reworded(result.discarded, model, data)
+    return replace(result, degeneracies=reasons or result.degeneracies, discarded=discarded)
 
 
-def _partition(start: Any, n_rows: int, n_components: int) -> Array:
-    """Labels of any kind as the numbers 0 to K − 1, in their sorted order."""
-    labels = np.asarray(start)
-    if labels.shape != (n_rows,):
-        raise ValueError(
-            f"start must be a dict of parameters, a fitted estimator, or one label for each of "
-            f"the {n_rows} rows; this has shape {labels.shape}"
-        )
-    if (missing := (labels != labels) | (labels == np.array(None))).any():
-        raise ValueError(f"start has no label for row {missing.argmax()}")
-    classes, codes = np.unique(labels, return_inverse=True)
-    if len(classes) != n_components:
-        raise ValueError(f"start has {len(classes)} classes, but n_components is {n_components}")
-    return codes
+def _named_columns(
+    names: Sequence[Hashable], levels: Mapping[Hashable, Any], sizes: Mapping[Hashable, int]
+) -> tuple[Column, ...]:
+    if len(set(names)) < len(names):
+        raise ValueError(f"columns must all differ: {list(names)}")
+    for name, given in levels.items():
+        if name not in sizes:
+            raise ValueError(
+                f"levels names {name!r}, but the categorical columns are {list(sizes)}"
+            )
+        if not len(given) == len(set(given)) >= sizes[name]:
+            raise ValueError(f"{Column(name)} needs {sizes[name]} different levels, not {given}")
+    return tuple(
+        Column(name, tuple(levels[name]), is_declared=True) if name in levels else Column(name)
+        for name in names
+    )

@@ -1,6 +1,21 @@
 """Distributions of a row given its latent class: `from minorant import families as fam`."""
 
 from minorant.families.base import Family
+from minorant.families.bernoulli import Bernoulli
+from minorant.families.binomial import Binomial
+from minorant.families.categorical import Categorical
+from minorant.families.exponential import Exponential
 from minorant.families.gaussian.family import Gaussian
+from minorant.families.multinomial import Multinomial
+from minorant.families.poisson import Poisson
 
-__all__ = ["Family", "Gaussian"]
+__all__ = [
+    "Bernoulli",
+    "Binomial",
+    "Categorical",
+    "Exponential",
+    "Family",
+    "Gaussian",
+    "Multinomial",
+    "Poisson",
+]

@@ -1,7 +1,7 @@
 """The Family protocol: a distribution of a row, written once for every model that mixes it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,20 @@ class Flaw(NamedTuple):
     certain: bool = True
 
 
+class Item(NamedTuple):
+    """A column with a few possible values, independent of the others within a component."""
+
+    values: Array  # (L,), rising, coded as in a `Table`
+    probs: Array  # (K, L)
+
+
+class Outcomes(NamedTuple):
+    """What the observed cells of n discrete rows could have been."""
+
+    given: Array  # (n, m): what the density takes as given, such as a number of trials
+    log_count: Array  # (n,): of the possible outcomes; infinite if they have no bound
+
+
 class Family(ABC):
     """A frozen description of a distribution, with no parameters in it.
 
@@ -52,6 +66,11 @@ class Family(ABC):
 
         The other methods are for such a copy.
         """
+
+    @property
+    def named_columns(self) -> Sequence[Hashable]:
+        """Further columns that the family needs, such as trials. Its source holds them too."""
+        return ()
 
     def bind_params(self, params: Params) -> "Family":
         """As `bind`, for a model that is built from parameters and has no data."""
@@ -132,6 +151,14 @@ class Family(ABC):
         As written here, it suits columns that are independent within a component.
         """
         return np.where(np.isnan(block.values), self.sample(params, labels, rng).T, block.values)
+
+    def items(self, params: Params) -> dict[int, Item]:
+        """The columns that are items, by position. Latent class diagnostics work on these."""
+        return {}
+
+    def outcomes(self, table: Table) -> Outcomes | None:
+        """None unless the family is discrete."""
+        return None
 
     @property
     def title(self) -> str:

@@ -85,10 +85,12 @@ class MixtureModel:
     def encode(self, block: Block) -> Encoded:
         return Encoded(self.family.encode(block), block.weights, block.rows, block.labels)
 
-    def rows(self, source: Source, n_stacked: int = 1, keep: bool = True) -> Rows:
+    def block_size(self, source: Source, n_stacked: int = 1) -> int:
         cells_in_row = 2 * len(source.columns) + n_stacked * (self.n_components + 1)
-        size = max(_CACHED_CELLS // cells_in_row, 256)
-        return Rows(source, source.blocks(size, self.encode, keep))
+        return max(_CACHED_CELLS // cells_in_row, 256)
+
+    def rows(self, source: Source, n_stacked: int = 1, keep: bool = True) -> Rows:
+        return Rows(source, source.blocks(self.block_size(source, n_stacked), self.encode, keep))
 
     @cached_property
     def constraints(self) -> Params:

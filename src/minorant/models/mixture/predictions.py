@@ -25,12 +25,12 @@ def loglik(model: MixtureModel, params: Params, data: Rows) -> float:
 
 
 def probabilities(model: MixtureModel, params: Params, data: Rows) -> Array:
-    responsibilities = _responsibilities(model, params)
+    responsibilities = responsibilities_at(model, params)
     return data.blocks.collect(lambda block: responsibilities(block).T)
 
 
 def likeliest(model: MixtureModel, params: Params, data: Rows) -> Array:
-    responsibilities = _responsibilities(model, params)
+    responsibilities = responsibilities_at(model, params)
 
     def labels_of(block: Encoded) -> Array:
         labels, peaks = np.empty(len(block.weights), dtype=np.intp), np.empty(len(block.weights))
@@ -52,7 +52,8 @@ def overlap(model: MixtureModel, params: Params, data: Rows) -> Overlap:
     return Overlap(*data.blocks.reduce(add_up).tolist())
 
 
-def _responsibilities(model: MixtureModel, params: Params) -> Callable[[Encoded], Array]:
+def responsibilities_at(model: MixtureModel, params: Params) -> Callable[[Encoded], Array]:
+    """The function from a block to its (K, B) responsibilities, which refuses impossible rows."""
     _, posterior = model.posterior_at(params)
 
     def responsibilities(block: Encoded) -> Array:

@@ -1,0 +1,157 @@
+"""What a fitted mixture can tell: the methods of `Mixture` and `GaussianMixture` after `fit`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from minorant.data.convert import positions_in
+from minorant.data.filling import with_cells
+from minorant.data.frames import decode, decoded_rows
+from minorant.data.labels import read_labels
+from minorant.data.table import Table
+from minorant.engine.fit import check_count, generator
+from minorant.engine.fixed import holding
+from minorant.engine.model import Model
+from minorant.estimators.base import Estimator
+from minorant.inference import criteria
+from minorant.models.mixture import goodness, imputation, predictions
+from minorant.models.mixture.goodness import ChiSquared
+from minorant.models.mixture.model import MixtureModel, Rows
+from minorant.params.trees import Array, Params
+from minorant.report.summary import Description
+
+
+class FittedMixture(Estimator):
+    _model: MixtureModel
+    _masks: Params  # of the fixed entries
+    _library: str | None = None  # of the frame that was fitted
+    _unidentified: str | None = None  # the reason
+
+    def bind(self, X: Any, sample_weight: Any = None, labels: Any = None) -> tuple[Model, Rows]:
+        """The fitted model and `X`, as the engine takes them.
+
+        It lets a fitted estimator stand for its model in `em`, `decompose`, `infer` and the like.
+        """
+        table = self._table(X, sample_weight)
+        if labels is not None:
+            known, classes = read_labels(labels, table.n_rows, self._model.n_components)
+            if list(classes) != list(getattr(self, "classes_", classes)):
+                raise ValueError(f"labels has the classes {classes}, and the fit {self.classes_}")
+            table = replace(table, labels=known)
+        return holding(self._model, self._masks), self._model.rows(table.without_weightless_rows())
+
+    def infer(
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        kind: str = "observed",
+        *,
+        labels: Any = None,
+        **options: Any,
+    ) -> Any:
+        """Standard errors and intervals at `params_`; see `minorant.infer`."""
+        from minorant.inference.infer import infer
+
+        if labels is None and hasattr(self, "classes_"):
+            raise ValueError("the fit had labels, and its errors depend on them: pass labels= too")
+        with self._working():
+            return infer(*self.bind(X, sample_weight, labels), self.params_, kind=kind, **options)
+
+    def _rows(self, table: Table) -> Rows:
+        return self._model.rows(table, keep=False)
+
+    def predict(self, X: Any) -> Array:
+        """(n,): the likeliest component of each row."""
+        rows = self._rows(self._table(X))
+        return predictions.likeliest(self._model, self.params_, rows)
+
+    def predict_proba(self, X: Any) -> Array:
+        """(n, K): the posterior probability of each component."""
+        rows = self._rows(self._table(X))
+        return predictions.probabilities(self._model, self.params_, rows)
+
+    def score_samples(self, X: Any) -> Array:
+        """(n,): the log-likelihood of each row."""
+        rows = self._rows(self._table(X))
+        return self._model.row_loglik(self.params_, rows)
+
+    def _loglik(self, table: Table) -> float:
+        rows = self._rows(table.without_weightless_rows())
+        return predictions.loglik(self._model, self.params_, rows)
+
+    def icl(self, X: Any, sample_weight: Any = None) -> float:
+        """BIC plus a charge for overlap, −2 Σ log(a row's largest posterior). Lower is better."""
+        table = self._counted(X, sample_weight).without_weightless_rows()
+        overlap = predictions.overlap(self._model, self.params_, self._rows(table))
+        return criteria.icl(overlap.loglik, self.n_parameters_, table.total_weight, overlap.doubt)
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Any, Array]:
+        """Rows drawn from the mixture, and the component of each.
+
+        The rows are a frame like the fitted one if that had text or categories, and else an array.
+        """
+        check_is_fitted(self, "params_")
+        check_count("n_samples", n_samples)
+        values, components = self._model.sample(self.params_, n_samples, generator(random_state))
+        return decoded_rows(values, self._columns, self._library), components
+
+    def impute(self, X: Any, draws: int | None = None, random_state: Any = None) -> Any:
+        """A copy of `X` with each missing cell at its mean given its row, or a category's mode.
+
+        With `draws=m` it is a list of m copies, whose missing cells are drawn at `params_`.
+        """
+        table = self._table(X)
+        positions = positions_in(X, self._columns)
+        gaps = [np.flatnonzero(np.isnan(cells)) for cells in table.values.T]
+
+        def completed(values: Array) -> Any:
+            changes = {
+                positions[j]: (rows, decode(values[rows, j], self._columns[j]))
+                for j, rows in enumerate(gaps)
+                if len(rows)
+            }
+            return with_cells(X, changes)
+
+        model, params, rng = self._model, self.params_, generator(random_state)
+        if draws is None:
+            return completed(imputation.expected_rows(model, params, table))
+        check_count("draws", draws)
+        return [completed(imputation.drawn_rows(model, params, table, rng)) for _ in range(draws)]
+
+    def kl_divergence(self, X: Any, sample_weight: Any = None) -> float:
+        """KL(f ‖ model) in nats, with f the frequencies of the rows of discrete data."""
+        table = self._table(X, sample_weight)
+        return goodness.divergence(self._model, self.params_, table).kl
+
+    def g_squared(self, X: Any, sample_weight: Any = None) -> ChiSquared:
+        """The likelihood ratio 2n·KL against the saturated model: `statistic`, `df`, `p_value`."""
+        table = self._counted(X, sample_weight)
+        kl, df = goodness.divergence(self._model, self.params_, table)
+        return ChiSquared.of(2 * table.total_weight * kl, df - self.n_parameters_)
+
+    def bivariate_residuals(self, X: Any, sample_weight: Any = None) -> Any:
+        """A pandas table of the pairs of categorical columns, the worst fitted first.
+
+        `residual` is Pearson's `chi2` of the pair's two-way table over its `df`. Well above 4,
+        it shows a dependence that the classes do not explain.
+        """
+        import pandas as pd
+
+        table = self._counted(X, sample_weight).without_weightless_rows()
+        found = goodness.bivariate_residuals(self._model, self.params_, table)
+        rows = [(*pair, t.statistic / t.df, t.statistic, t.df) for pair, t in found.items()]
+        frame = pd.DataFrame(rows, columns=["first", "second", "residual", "chi2", "df"])
+        return frame.sort_values("residual", ascending=False, kind="stable", ignore_index=True)
+
+    def _describe(self) -> Description:
+        family, count = self._model.family, self._model.n_components
+        return Description(
+            title=f"Mixture of {count} component{'s' * (count > 1)}: {family.title}",
+            n_parameters=self.n_parameters_,
+            lines=[("weight", self.weights_), *family.describe(self.params_, self._columns)],
+            notices=[*family.notices(), *filter(None, [self._unidentified])],
+            result=getattr(self, "result_", None),
+            n_rows=getattr(self, "n_rows_", 0),
+        )

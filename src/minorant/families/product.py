@@ -1,0 +1,240 @@
+"""Mixed columns: a product of families, each on its own columns."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minorant.data.source import Block, Column, Source
+from minorant.data.table import Table
+from minorant.families.base import Evidence, Family, Flaw, Item, Outcomes, Statistics
+from minorant.kernels.memory import Scratch
+from minorant.params.trees import Array, Params
+
+_scratch = Scratch()
+
+
+class Part(NamedTuple):
+    """A family, and the positions of the columns that it is given."""
+
+    family: Family
+    columns: list[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Family):
+    """Groups of columns that are independent within a component.
+
+    Each part has its entries under `families[key]`, except that a lone part keeps them flat.
+    `remarks` are notices about the choice of the parts.
+    """
+
+    parts: dict[Hashable, Part]
+    remarks: Sequence[str] = ()
+
+    def _join(self, entries: Params) -> Params:
+        """The product's entries, from those of some or all of the parts."""
+        if len(self.parts) == 1:
+            return next(iter(entries.values()), {})
+        entries = {key: own for key, own in entries.items() if own}
+        return {"families": entries} if entries else {}
+
+    def _own(self, params: Params, key: Hashable) -> Params:
+        return params if len(self.parts) == 1 else params.get("families", {}).get(key, {})
+
+    def _with_params(self, params: Params) -> Iterator[tuple[Hashable, Family, list[int], Params]]:
+        for key, (family, columns) in self.parts.items():
+            yield key, family, columns, self._own(params, key)
+
+    def _with_stats(self, stats: Statistics) -> Iterator[tuple[Hashable, Family, Statistics]]:
+        for key, family, _, at in self._with_params(stats.at):
+            yield key, family, Statistics(stats.counts, stats.sums[key], at, stats.n_components)
+
+    def _with_families(self, families: Mapping[Hashable, Family]) -> "Product":
+        changed = {key: Part(family, self.parts[key].columns) for key, family in families.items()}
+        return replace(self, parts=self.parts | changed)
+
+    def bind(self, source: Source) -> Family:
+        return self._with_families(
+            {key: f.bind(source.select(columns)) for key, (f, columns) in self.parts.items()}
+        )
+
+    def bind_params(self, params: Params) -> Family:
+        return self._with_families(
+            {key: family.bind_params(own) for key, family, _, own in self._with_params(params)}
+        )
+
+    def with_prior(self, prior: Any, n_components: int) -> Family:
+        """A dict gives priors by key. Any other prior goes to each part that can take it."""
+        if isinstance(prior, Mapping):
+            if unknown := [key for key in prior if key not in self.parts]:
+                raise ValueError(f"prior names {unknown}, but the families are {list(self.parts)}")
+            return self._with_families(
+                {key: self.parts[key].family.with_prior(prior[key], n_components) for key in prior}
+            )
+        families, refusals = {}, []
+        for key, part in self.parts.items():
+            try:
+                families[key] = part.family.with_prior(prior, n_components)
+            except ValueError as refusal:
+                refusals.append(str(refusal))
+        if not families:
+            raise ValueError("; ".join(dict.fromkeys(refusals)))
+        return self._with_families(families)
+
+    @property
+    def constraints(self) -> Params:
+        return self._join({key: part.family.constraints for key, part in self.parts.items()})
+
+    def blank(self, n_components: int) -> Params:
+        return self._join({key: p.family.blank(n_components) for key, p in self.parts.items()})
+
+    def _revise(self, given: Params, revise: Callable[[Family, Params], Params]) -> Params:
+        """Entries that belong to no part are left for the model to judge."""
+        revised = self._join(
+            {key: revise(family, own) for key, family, _, own in self._with_params(given) if own}
+        )
+        if len(self.parts) == 1 or not revised:
+            return revised or given
+        return given | {"families": given["families"] | revised["families"]}
+
+    def read(self, given: Params, n_components: int) -> Params:
+        return self._revise(given, lambda family, own: family.read(own, n_components))
+
+    def conform(self, given: Params) -> Params:
+        return self._revise(given, lambda family, own: family.conform(own))
+
+    def project(self, params: Params, n_components: int) -> Params:
+        projected = {
+            key: own | family.project(own, n_components)
+            for key, family, _, own in self._with_params(params)
+        }
+        return self._join(projected)
+
+    def encode(self, block: Block) -> list[Any]:
+        return [family.encode(block.select(columns)) for family, columns in self.parts.values()]
+
+    def prepare(self, params: Params) -> list[Any]:
+        return [family.prepare(own) for _, family, _, own in self._with_params(params)]
+
+    def log_density(self, prepared: list[Any], encoded: list[Any], out: Array) -> list[Any]:
+        memos: list[Any] = []
+        for part, ready, cells in zip(self.parts.values(), prepared, encoded, strict=True):
+            term = _scratch(*out.shape) if memos else out
+            memos.append(part.family.log_density(ready, cells, term))
+            if term is not out:
+                out += term
+        return memos
+
+    def accumulate(
+        self, prepared: list[Any], encoded: list[Any], resp: Array, memo: list[Any]
+    ) -> Params:
+        return {
+            key: part.family.accumulate(prepared[i], encoded[i], resp, memo[i])
+            for i, (key, part) in enumerate(self.parts.items())
+        }
+
+    def update(self, stats: Statistics) -> Params:
+        return self._join({key: f.update(own) for key, f, own in self._with_stats(stats)})
+
+    def first_update(self, stats: Statistics) -> Params:
+        return self._join({key: f.first_update(own) for key, f, own in self._with_stats(stats)})
+
+    def expected_loglik(self, params: Params, stats: Statistics) -> float:
+        return sum(
+            family.expected_loglik(self._own(params, key), own)
+            for key, family, own in self._with_stats(stats)
+        )
+
+    def expected_gradient(self, params: Params, stats: Statistics) -> Params:
+        gradients = {
+            key: family.expected_gradient(self._own(params, key), own)
+            for key, family, own in self._with_stats(stats)
+        }
+        return self._join(gradients)
+
+    def log_prior(self, params: Params) -> Array | None:
+        each = [family.log_prior(own) for _, family, _, own in self._with_params(params)]
+        terms = [term for term in each if term is not None]
+        return np.sum(terms, axis=0) if terms else None
+
+    def flaws(self, stats: Statistics, evidence: Evidence) -> list[Flaw]:
+        def narrowed(columns: list[int]) -> Evidence:
+            return evidence._replace(rows=lambda c: evidence.rows(c).select(columns))
+
+        return [
+            flaw
+            for key, family, own in self._with_stats(stats)
+            for flaw in family.flaws(own, narrowed(self.parts[key].columns))
+        ]
+
+    def features(self, table: Table) -> Array:
+        return np.hstack([f.features(table.select(columns)) for f, columns in self.parts.values()])
+
+    def locations(self, params: Params) -> Array:
+        return np.hstack([family.locations(own) for _, family, _, own in self._with_params(params)])
+
+    def _fill(
+        self, params: Params, block: Block, fill: Callable[[Family, Params, Block], Array]
+    ) -> Array:
+        """Each part sees the cells filled so far. Those that take a column as given come last."""
+        block = replace(block, values=block.values.copy())
+        for key in sorted(self.parts, key=lambda key: len(self.parts[key].family.named_columns)):
+            family, columns = self.parts[key]
+            if not (part := block.select(columns)).complete:
+                block.values[columns] = fill(family, self._own(params, key), part)
+        return block.values
+
+    def impute(self, params: Params, block: Block, resp: Array) -> Array:
+        return self._fill(params, block, lambda family, own, part: family.impute(own, part, resp))
+
+    def draw_missing(
+        self, params: Params, block: Block, labels: Array, rng: np.random.Generator
+    ) -> Array:
+        return self._fill(
+            params, block, lambda f, own, part: f.draw_missing(own, part, labels, rng)
+        )
+
+    def sample(self, params: Params, labels: Array, rng: np.random.Generator) -> Array:
+        def drawn(family: Family, own: Params, part: Block) -> Array:
+            if np.isnan(part.values).all():
+                return family.sample(own, labels, rng).T
+            return family.draw_missing(own, part, labels, rng)
+
+        n_rows, d = len(labels), 1 + max(max(part.columns) for part in self.parts.values())
+        columns = tuple(map(Column, range(d)))
+        blank = Block(np.full((d, n_rows), np.nan), np.ones(n_rows), range(n_rows), columns, False)
+        return self._fill(params, blank, drawn).T
+
+    def items(self, params: Params) -> dict[int, Item]:
+        found = {
+            columns[j]: item
+            for _, family, columns, own in self._with_params(params)
+            for j, item in family.items(own).items()
+        }
+        return dict(sorted(found.items()))
+
+    def outcomes(self, table: Table) -> Outcomes | None:
+        each = [family.outcomes(table.select(columns)) for family, columns in self.parts.values()]
+        discrete = [outcomes for outcomes in each if outcomes is not None]
+        if len(discrete) < len(each):
+            return None
+        return Outcomes(
+            np.hstack([outcomes.given for outcomes in discrete]),
+            np.sum([outcomes.log_count for outcomes in discrete], axis=0),
+        )
+
+    @property
+    def title(self) -> str:
+        return " × ".join(dict.fromkeys(part.family.title for part in self.parts.values()))
+
+    def describe(self, params: Params, columns: Sequence[Column]) -> list[tuple[str, Array]]:
+        return [
+            line
+            for _, family, chosen, own in self._with_params(params)
+            for line in family.describe(own, [columns[j] for j in chosen])
+        ]
+
+    def notices(self) -> list[str]:
+        return [*self.remarks, *(n for part in self.parts.values() for n in part.family.notices())]

@@ -1,0 +1,105 @@
+"""How well a mixture fits discrete data: overall, and for each pair of items."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from minorant.data.distinct import distinct_rows, group_rows
+from minorant.data.source import Block
+from minorant.data.table import Table
+from minorant.families.base import Item
+from minorant.models.mixture import predictions
+from minorant.models.mixture.model import MixtureModel
+from minorant.params.trees import Array, Params
+
+
+@dataclass(frozen=True)
+class ChiSquared:
+    """A statistic that is near χ² with `df` degrees of freedom if the model holds.
+
+    `df` is infinite for unbounded counts. There is no p-value then, nor if `df` is not above 0.
+    """
+
+    statistic: float
+    df: float
+    p_value: float
+
+    @classmethod
+    def of(cls, statistic: float, df: float) -> "ChiSquared":
+        from scipy.special import chdtrc
+
+        return cls(statistic, df, float(chdtrc(df, statistic)) if 0 < df < np.inf else np.nan)
+
+    def __float__(self) -> float:
+        return self.statistic
+
+
+class Divergence(NamedTuple):
+    kl: float  # of the model from the empirical distribution, for each row
+    df: float  # of the empirical distribution
+
+
+def divergence(model: MixtureModel, params: Params, table: Table) -> Divergence:
+    """Rows are compared with those that lack the same cells and have the same numbers of trials."""
+    if model.family.outcomes(table.take(np.arange(1))) is None:
+        raise ValueError(
+            f"the empirical distribution can be compared only with a discrete model, and this is "
+            f"{model.family.title}"
+        )
+    rows = distinct_rows(table.without_weightless_rows())
+    outcomes, weights = model.family.outcomes(rows), rows.row_weights
+    assert outcomes is not None
+    firsts, strata = group_rows(np.hstack([np.isnan(rows.values), outcomes.given]))
+    saturated = weights @ np.log(weights / np.bincount(strata, weights)[strata])
+    loglik = predictions.loglik(model, params, model.rows(rows, keep=False))
+    kl = max(float(saturated - loglik), 0.0) / rows.total_weight
+    return Divergence(kl, free_cells(outcomes.log_count[firsts]))
+
+
+def free_cells(log_counts: Array) -> float:
+    """The degrees of freedom of distributions over so many outcomes: a whole number, or ∞."""
+    with np.errstate(over="ignore"):
+        total = np.expm1(log_counts).sum()
+    return round(total) if total < np.inf else np.inf
+
+
+def bivariate_residuals(
+    model: MixtureModel, params: Params, table: Table
+) -> dict[tuple[Hashable, Hashable], ChiSquared]:
+    """Pearson's χ² of each two-way table of items, over the rows that have both.
+
+    The expected counts are those of independence within each class.
+    """
+    items = model.family.items(params)
+    if len(items) < 2:
+        raise ValueError("bivariate residuals need two or more categorical or Bernoulli columns")
+    ends = np.cumsum([len(item.values) for item in items.values()])
+    spans = {j: slice(end - len(items[j].values), end) for j, end in zip(items, ends, strict=True)}
+    observed = _two_way_counts(model, items, table)
+    probs = np.hstack([item.probs for item in items.values()])
+    shares = (probs.T * params["weights"]) @ probs
+    residuals = {}
+    for i, j in combinations(items, 2):
+        counts = observed[spans[i], spans[j]]
+        expected = counts.sum() * shares[spans[i], spans[j]]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            statistic = float(np.nansum((counts - expected) ** 2 / expected))
+        if df := (len(counts) - 1) * (counts.shape[1] - 1):
+            residuals[table.columns[i].name, table.columns[j].name] = ChiSquared.of(statistic, df)
+    return residuals
+
+
+def _two_way_counts(model: MixtureModel, items: dict[int, Item], table: Table) -> Array:
+    """The weight of each pair of levels, for the levels of all items end to end."""
+    lines = np.repeat(list(items), [len(item.values) for item in items.values()])
+    levels = np.concatenate([item.values for item in items.values()])[:, None]
+
+    def add_up(block: Block) -> Array:
+        model.encode(block)  # refuses a level that the fit did not see
+        indicators = (block.values[lines] == levels).astype(float)
+        return (indicators * block.weights) @ indicators.T
+
+    return table.merged.blocks(2048, lambda block: block).reduce(add_up)

@@ -1,0 +1,48 @@
+"""Filling in the missing cells of rows from a fitted mixture."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from minorant.data.source import Block, Source
+from minorant.models.mixture.model import MixtureModel
+from minorant.models.mixture.predictions import responsibilities_at
+from minorant.params.trees import Array, Params
+
+
+def expected_rows(model: MixtureModel, params: Params, source: Source) -> Array:
+    """(n, d): each missing cell at its mean given its row, or at the mode of a category."""
+    return _fill(
+        model, params, source, lambda block, resp: model.family.impute(params, block, resp)
+    )
+
+
+def drawn_rows(
+    model: MixtureModel, params: Params, source: Source, rng: np.random.Generator
+) -> Array:
+    """(n, d): each row's component is drawn from its posterior, and then its missing cells."""
+    seed = int(rng.integers(2**63))
+
+    def draw(block: Block, resp: Array) -> Array:
+        own = np.random.default_rng([seed, block.rows[0]])  # whichever thread takes the block
+        cumulated = np.cumsum(resp, axis=0)
+        labels = (cumulated[:-1] < (1 - own.random(resp.shape[1])) * cumulated[-1]).sum(axis=0)
+        return model.family.draw_missing(params, block, labels, own)
+
+    return _fill(model, params, source, draw)
+
+
+def _fill(
+    model: MixtureModel, params: Params, source: Source, fill: Callable[[Block, Array], Array]
+) -> Array:
+    responsibilities = responsibilities_at(model, params)
+
+    def filled(block: Block) -> Array:
+        encoded = model.encode(block)
+        if block.complete:
+            return block.values.T
+        resp, n_rows = responsibilities(encoded), len(block.rows)
+        resp[:, n_rows:] = resp[:, n_rows - 1 : n_rows]
+        return fill(block, resp).T
+
+    return source.blocks(model.block_size(source), lambda block: block).collect(filled)
