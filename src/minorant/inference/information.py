@@ -7,7 +7,7 @@ import numpy as np
 from minorant.inference.surface import Surface
 from minorant.params.trees import Array
 
-_WEAK = 1e-5  # of the curvature that a coordinate has alone; less may be an artefact
+_WEAK = 1e-3  # of the curvature that a coordinate has alone; less may be an artefact
 _ROUNDING = 1e-13
 _LOADING = 1e-3
 _PRESSURE = 0.05  # a slope, in widths, that shows a floor to bind
@@ -53,15 +53,16 @@ def information(surface: Surface, names: list[str], is_fixed_point: bool) -> Inf
     curvatures, axes = np.linalg.eigh(-hessian[np.ix_(~pinned, ~pinned)])
     directions = np.zeros((surface.size, len(curvatures)))
     directions[~pinned] = axes
-    firm, rising = curvatures > _WEAK, curvatures < -_WEAK
-    for k in np.flatnonzero(~firm & (curvatures > _ROUNDING)):
-        firm[k] = _is_real(surface, directions[:, k], curvatures[k])
+    real = abs(curvatures) > _WEAK
+    for k in np.flatnonzero(~real & (abs(curvatures) > _ROUNDING)):
+        real[k] = _is_real(surface, directions[:, k], curvatures[k])
+    firm, rising = real & (curvatures > 0), real & (curvatures < 0)
     root = directions[:, firm] / np.sqrt(curvatures[firm])
     return Information(
         inverse=root @ root.T,
         gain_left=float(((gradient @ root) ** 2).sum() / 2),
         pinned=_moved_by(surface, np.eye(surface.size)[:, pinned]),
-        flat=_moved_by(surface, directions[:, ~firm & ~rising]),
+        flat=_moved_by(surface, directions[:, ~real]),
         rising=_moved_by(surface, directions[:, rising]),
     )
 
@@ -77,7 +78,7 @@ def _is_real(surface: Surface, direction: Array, curvature: float) -> bool:
 
     That of strongly correlated parameters is. That of rounding, or of a bent ridge, is not.
     """
-    expected = max(1e-6, _ROUNDING * abs(surface.height))
+    expected = np.copysign(max(1e-8, 10 * _ROUNDING * abs(surface.height)), curvature)
     move = direction * np.sqrt(expected / curvature)
     bend = 2 * surface(0 * move) - surface(move) - surface(-move)
     return bool(abs(bend / expected - 1) < 0.05)

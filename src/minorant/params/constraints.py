@@ -239,36 +239,40 @@ def entry_scales(matrices: Array) -> Array:
 
 
 class _CholeskyChart:
-    """The Cholesky factor in the units of `at`, with logs on its diagonal."""
+    """The Cholesky factor relative to that of `at`, with logs on its diagonal.
+
+    The coordinates are thus free of units, and about independent however strong the correlations.
+    """
 
     def __init__(self, at: Array, held: Array) -> None:
         d = at.shape[-1]
         self._at, self._held = at, held
-        self._scales = entry_scales(at)
-        self._base = np.linalg.cholesky(at / self._scales)
+        self._base = np.linalg.cholesky(at)
+        self._identity = np.broadcast_to(np.eye(d), at.shape)
         self._moving = np.flatnonzero(~held & np.tri(d, dtype=bool))
         self._logged = np.flatnonzero(self._moving % (d * d) % (d + 1) == 0)
         self.size = len(self._moving)
 
     def to_free(self, value: Array) -> Array:
-        free = np.linalg.cholesky(value / self._scales).take(self._moving)
+        pivots = self._base.diagonal(axis1=-2, axis2=-1)[..., None]  # so that units do not matter
+        relative = np.linalg.solve(self._base / pivots, np.linalg.cholesky(value) / pivots)
+        free = relative.take(self._moving)
         free[self._logged] = np.log(free[self._logged])
         return free
 
     def _factor(self, free: Array) -> Array:
         entries = free.copy()
         entries[self._logged] = np.exp(free[self._logged])
-        factor = self._base.copy()
-        factor.put(self._moving, entries)
-        return factor
+        relative = self._identity.copy()
+        relative.put(self._moving, entries)
+        return self._base @ relative
 
     def from_free(self, free: Array) -> Array:
         factor = self._factor(free)
-        return np.where(self._held, self._at, factor @ factor.mT * self._scales)
+        return np.where(self._held, self._at, factor @ factor.mT)
 
     def pull_back(self, free: Array, gradient: Array) -> Array:
-        factor = self._factor(free)
-        scaled = np.where(self._held, 0.0, gradient) * self._scales
-        pulled = ((scaled + scaled.mT) @ factor).take(self._moving)
+        moving = np.where(self._held, 0.0, gradient)
+        pulled = (self._base.mT @ (moving + moving.mT) @ self._factor(free)).take(self._moving)
         pulled[self._logged] *= np.exp(free[self._logged])
         return pulled
