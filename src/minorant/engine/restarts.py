@@ -14,12 +14,12 @@ SAME_MAXIMUM = 1e-2  # runs this close in log-likelihood count as having reached
 
 
 class Contest:
-    """Runs of one model on one data set."""
+    """Runs of one model on one data set, in which a row has the weight `unit`."""
 
-    def __init__(self, model: Model, data: Any) -> None:
+    def __init__(self, model: Model, data: Any, unit: float = 1.0) -> None:
         self.model, self.data = model, data
+        self._same = SAME_MAXIMUM * unit
         self.runs: list[Result] = []
-        self.other_passes = 0  # made on the way to a run, such as in a search
         self._verdicts: list[tuple[float, tuple[str, ...]]] = []
 
     def run(self, start: Params, settings: Settings) -> Result:
@@ -33,7 +33,7 @@ class Contest:
     def degeneracies(self, run: Result) -> tuple[str, ...]:
         """The model's verdict on a run. It can be costly, so each maximum is judged once."""
         for objective, verdict in self._verdicts:
-            if abs(objective - run.objective) < SAME_MAXIMUM / 100:
+            if abs(objective - run.objective) < self._same / 100:
                 return verdict
         judge = getattr(self.model, "degeneracies", None)
         verdict = tuple(judge(run.params, run.stats, self.data)) if judge and run.n_iter else ()
@@ -51,9 +51,9 @@ class Contest:
         is_discarded = highest.objective > winner.objective
         return replace(
             self._judged(winner),
-            n_passes=self.other_passes + sum(run.n_passes for run in self.runs),
+            n_passes=sum(run.n_passes for run in self.runs),
             n_starts=len(self.runs),
-            n_best=sum(abs(run.objective - winner.objective) < SAME_MAXIMUM for run in self.runs),
+            n_best=sum(abs(run.objective - winner.objective) < self._same for run in self.runs),
             discarded=self._judged(highest) if is_discarded else None,
         )
 

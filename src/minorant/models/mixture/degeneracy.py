@@ -12,7 +12,7 @@ from minorant.data.source import Block
 from minorant.data.table import Table
 from minorant.engine.loop import Settings, climb
 from minorant.families.base import Evidence, Flaw
-from minorant.params.trees import Array, Params, take
+from minorant.params.trees import Array, Params, take, tree_map
 
 if TYPE_CHECKING:
     from minorant.models.mixture.model import MixtureModel, MixtureStats, Rows
@@ -39,15 +39,12 @@ def flaws_of(model: "MixtureModel", stats: "MixtureStats", data: "Rows") -> list
 def degeneracies(
     model: "MixtureModel", params: Params, stats: "MixtureStats", data: "Rows"
 ) -> list[str]:
-    reasons: dict[int, str] = {}
-    for component, reason, certain in sorted(
-        flaws_of(model, stats, data), key=lambda f: -f.certain
-    ):
-        if component not in reasons and (
-            certain or (not reasons and _is_dispensable(model, params, stats, data, component))
-        ):
-            reasons[component] = reason
-    return [f"{_describe(model, params, data, c)} {reason}" for c, reason in reasons.items()]
+    flaws = flaws_of(model, stats, data)
+    found = [flaw for flaw in flaws if flaw.certain] or [
+        flaw for flaw in flaws if dispensable(model, stats, data, [flaw.component], 100)[0]
+    ]
+    reasons = {flaw.component: flaw.reason for flaw in reversed(found)}
+    return [f"{_describe(model, params, data, c)} {reasons[c]}" for c in sorted(reasons)]
 
 
 def worth_of_component(model: "MixtureModel", data: "Rows") -> float:
@@ -57,18 +54,31 @@ def worth_of_component(model: "MixtureModel", data: "Rows") -> float:
     return each * math.log(max(n_rows, 2)) * data.source.unit_weight
 
 
-def _is_dispensable(
-    model: "MixtureModel", params: Params, stats: "MixtureStats", data: "Rows", component: int
-) -> bool:
-    """Whether the other components, refitted, come close to the likelihood of all."""
-    if data.source.is_labelled:
-        return False  # labels vouch for a small class
-    enough = stats.logliks[0] - worth_of_component(model, data)
-    others = take(params, np.arange(model.n_components) != component)
-    others["weights"] = others["weights"] / others["weights"].sum()
-    settings = Settings(tol=0.1, max_iter=100, callback=lambda step: bool(step.loglik > enough))
-    smaller = replace(model, n_components=model.n_components - 1)
-    return climb(smaller, data, others, settings).loglik > enough
+def dispensable(
+    model: "MixtureModel", stats: "MixtureStats", data: "Rows", components: list[int], n_steps: int
+) -> Array:
+    """For each of a stack's `components`, whether its mixture does nearly as well without it.
+
+    The other components get `n_steps` of EM to take over its rows.
+    """
+    if data.source.is_labelled:  # labels vouch for a small class
+        return np.zeros(len(components), dtype=bool)
+    size = model.n_components
+    mixtures, places = np.divmod(components, size)
+    slots = np.arange(size - 1)
+    others = take(stats.family.at, (mixtures * size)[:, None] + slots + (slots >= places[:, None]))
+    others["weights"] = others["weights"] / others["weights"].sum(axis=1, keepdims=True)
+    stack = tree_map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), others)
+    enough = stats.logliks[mixtures] - worth_of_component(model, data)
+    settings = Settings(
+        tol=0.1,
+        max_iter=n_steps,
+        accelerate=False,
+        callback=lambda step: bool((step.stats.logliks > enough).all()),
+    )
+    return (
+        climb(replace(model, n_components=size - 1), data, stack, settings).stats.logliks > enough
+    )
 
 
 def _describe(model: "MixtureModel", params: Params, data: "Rows", component: int) -> str:

@@ -26,6 +26,7 @@ MIXED_KINDS = (
     *("whitened k-means++", "k-means++", "random", "whitened k-means++"),
 )
 KINDS = (*_SEEDED, "random")
+_NEAR = 3  # splits or merges of a fit with one component less or more
 
 
 class Partitioner:
@@ -71,35 +72,39 @@ class Partitioner:
         Each merges one component into the others, and starts it again on a part of them: in turn
         half of a wide component, and the neighbours of some row.
         """
-        joint = np.maximum(log_joint.T, -1e300)
-        row_loglik, resp = _normalize(joint)
-        shares = resp @ self._weights
-        # What the likelihood loses without each component, before any refit.
-        losses = np.log1p(1e-12 - shares) - np.log1p(1e-12 - resp) @ self._weights
-        spare, wide = np.argsort(losses), np.argsort(-self._sums_of_squares(resp))
+        fit = _Fit(log_joint, self._weights)
+        spare, small, wide = fit.least_missed(), np.argsort(fit.shares), self._widest(fit.resp)
         ranks = sorted(product(range(len(spare)), repeat=2), key=sum)
         pairs = [(spare[i], wide[j]) for i, j in ranks if spare[i] != wide[j]]
-        surprise = self._weights * (row_loglik.max() - row_loglik + 1e-9) ** 4
-
-        @cache
-        def without(k: int) -> Array:
-            return _normalize(np.where(np.arange(len(joint))[:, None] == k, -np.inf, joint))[1]
-
-        def restarted(k: int, taken: Array) -> Array:
-            moved = without(k) * (1 - taken)
-            moved[k] = taken
-            return moved
-
         for turn in count():
             k, donor = pairs[turn % len(pairs)]
-            yield restarted(k, self._half(without(k)[donor], at_random=turn >= len(pairs)))
-            k = spare[min(self._rng.geometric(0.5), len(spare)) - 1]
-            yield restarted(k, self._patch(self._weights if turn % 3 else surprise))
+            others = fit.without(k)
+            yield _inserted(others, k, self._half(others[donor - (donor > k)], turn >= len(pairs)))
+            k = (spare if turn % 2 else small)[min(self._rng.geometric(0.5), len(spare)) - 1]
+            yield _inserted(
+                fit.without(k), k, self._patch(self._weights if turn % 3 else fit.surprise)
+            )
 
-    def _sums_of_squares(self, resp: Array) -> Array:
+    def near(self, log_joint: Array) -> list[Array]:
+        """Memberships like those of another model's fit, if it has K − 1, K or K + 1 components."""
+        fit = _Fit(log_joint, self._weights)
+        match len(fit.resp) - self._n_components:
+            case -1:
+                parts = [self._half(fit.resp[k], False) for k in self._widest(fit.resp)[:_NEAR]]
+                return [
+                    _inserted(fit.resp, 0, part) for part in [*parts, self._patch(fit.surprise)]
+                ]
+            case 0:
+                return [fit.resp]
+            case 1:
+                return [fit.without(k) for k in fit.least_missed()[:_NEAR]]
+        return []
+
+    def _widest(self, resp: Array) -> Array:
+        """The components by falling sum of squares."""
         x, weighted = self._standard, resp * self._weights
-        sums = weighted @ x.T
-        return weighted @ (x * x).sum(axis=0) - (sums**2).sum(1) / (weighted.sum(axis=1) + 1e-300)
+        between = ((weighted @ x.T) ** 2).sum(axis=1) / (weighted.sum(axis=1) + 1e-300)
+        return np.argsort(between - weighted @ (x * x).sum(axis=0))
 
     def _half(self, resp: Array, at_random: bool) -> Array:
         """One component's responsibilities on one side of a plane through its centre."""
@@ -121,6 +126,31 @@ class Partitioner:
         least = min(max(2 * len(x) + 2, len(odds) / 100), most)
         size = int(least * (most / least) ** self._rng.random())
         return distances <= np.partition(distances, size)[size]
+
+
+class _Fit:
+    """How a fit divides the rows."""
+
+    def __init__(self, log_joint: Array, weights: Array) -> None:
+        self._joint, self._weights = np.maximum(log_joint.T, -1e300, order="C"), weights
+        row_loglik, self.resp = _normalize(self._joint)
+        self.shares = self.resp @ weights
+        self.surprise = weights * (row_loglik.max() - row_loglik + 1e-9) ** 4
+        self.without = cache(self._without)
+
+    def least_missed(self) -> Array:
+        """The components by what the likelihood loses without each, before any refit."""
+        losses = np.log1p(1e-12 - self.shares) - np.log1p(1e-12 - self.resp) @ self._weights
+        return np.argsort(losses)
+
+    def _without(self, k: int) -> Array:
+        return _normalize(np.delete(self._joint, k, axis=0))[1]
+
+
+def _inserted(resp: Array, k: int, taken: Array) -> Array:
+    """`resp` with a new component k, which takes the share `taken` (n,) of each row."""
+    left = resp * (1 - taken)
+    return np.concatenate([left[:k], taken[None], left[k:]])
 
 
 def _normalize(joint: Array) -> tuple[Array, Array]:

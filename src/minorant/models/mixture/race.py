@@ -1,8 +1,8 @@
 """A tournament of short runs, which tells the few starts that are worth finishing."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import dataclass
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -11,28 +11,24 @@ from minorant.data.table import Table
 from minorant.engine.fixed import holding
 from minorant.engine.loop import Settings, climb
 from minorant.engine.model import project
-from minorant.models.mixture.degeneracy import flaws_of
+from minorant.engine.result import Result, Step
+from minorant.models.mixture.degeneracy import dispensable, flaws_of
 from minorant.models.mixture.model import MixtureModel
 from minorant.params.trees import Array, Params, concatenate, overlay, take
 
 _STACKED_CELLS = 1 << 18  # components times rows; beyond it, Python's share of a pass is small
-_SAME_BASIN = 1.0  # in Σ (difference in a row's log-likelihood)², which is about twice n·KL
-_HORIZON = 100  # a runner is hopeless if this many steps at its pace would not catch up
+SAME_BASIN = 1.0  # in Σ (difference in a row's log-likelihood)², which is about twice n·KL
 
 
 @dataclass
 class Runner:
     params: Params
     objective: float = -np.inf
-    pace: float = np.inf  # the gain of its last steps, for each
+    pace: float = np.inf  # the gain of its last step
     footprint: Array = None  # type: ignore[assignment]
-    is_suspect: bool = False
-    is_flawed: bool = False
     n_starts: int = 1  # itself, and the others that ran into it
-
-    def is_near(self, other: "Runner") -> bool:
-        difference = self.footprint - other.footprint
-        return bool(difference @ difference < _SAME_BASIN)
+    is_suspect: bool = False  # it has a flaw, which may not be certain
+    is_flawed: bool = False
 
 
 class Race:
@@ -44,7 +40,7 @@ class Race:
         n_stacked = _STACKED_CELLS // (model.n_components * sample.n_rows)
         self._n_stacked = 1 if masks else min(max(n_stacked, 1), 64)
         self.rows = model.rows(sample, self._n_stacked)
-        self._root_weights = np.sqrt(sample.row_weights / sample.unit_weight)
+        self._root_weights = np.sqrt(sample.row_weights)
         self.n_passes = 0
 
     def enter(self, memberships: Iterable[Array]) -> list[Runner]:
@@ -64,51 +60,64 @@ class Race:
         size = self.model.n_components
         return [take(stack, slice(i, i + size)) for i in range(0, len(stack["weights"]), size)]
 
-    def advance(self, runners: Sequence[Runner], n_steps: int) -> list[Runner]:
-        """The runners after `n_steps` of plain EM."""
+    def advance(self, runners: Sequence[Runner], n_steps: int, strict: bool) -> list[Runner]:
+        """The runners after `n_steps` of plain EM.
+
+        If `strict`, a suspect component that its mixture can spare counts as a flaw.
+        """
         moved = []
         for first in range(0, len(runners), self._n_stacked):
-            moved += self._advance_stack(runners[first : first + self._n_stacked], n_steps)
+            moved += self._advance_stack(runners[first : first + self._n_stacked], n_steps, strict)
         return moved
 
-    def _advance_stack(self, runners: Sequence[Runner], n_steps: int) -> list[Runner]:
-        stack = concatenate([runner.params for runner in runners])
+    def _advance_stack(self, runners: Sequence[Runner], n_steps: int, strict: bool) -> list[Runner]:
         objectives: list[Array] = []
 
-        def record(step: Any) -> None:
-            objectives.append(step.stats.logliks + self.model.log_priors(step.params))
+        def objectives_at(step: Step | Result) -> Array:
+            return step.stats.logliks + self.model.log_priors(step.params)
 
-        settings = Settings(tol=1e-4, max_iter=n_steps, accelerate=False, callback=record)
-        run = climb(self._stepper, self.rows, stack, settings)
+        settings = Settings(1e-4, n_steps, False, lambda s: objectives.append(objectives_at(s)))
+        run = climb(self._stepper, self.rows, concatenate([r.params for r in runners]), settings)
         self.n_passes += run.n_passes * len(runners)
-        reached = run.stats.logliks + self.model.log_priors(run.params)
-        paces = reached - objectives[-2] if len(objectives) > 1 else np.zeros(len(runners))
-        footprints = self.model.row_logliks(run.params, self.rows).T * self._root_weights
-        moved = [
-            replace(runner, params=params, objective=objective, pace=pace, footprint=footprint)
-            for runner, params, objective, pace, footprint in zip(
-                runners, self._unstack(run.params), reached, paces, footprints, strict=True
-            )
-        ]
-        for runner in moved:
-            runner.is_suspect = runner.is_flawed = False
-        for flaw in flaws_of(self.model, run.stats, self.rows):
-            runner = moved[flaw.component // self.model.n_components]
-            runner.is_suspect, runner.is_flawed = True, runner.is_flawed or flaw.certain
+        reached = objectives_at(run)
+        paces = reached - objectives[-2] if run.n_iter > 1 else np.full(len(runners), np.inf)
+        fields = zip(
+            self._unstack(run.params), reached, paces, self.footprints(run.params), strict=True
+        )
+        moved = [Runner(*each, r.n_starts) for each, r in zip(fields, runners, strict=True)]
+
+        size, flaws = self.model.n_components, flaws_of(self.model, run.stats, self.rows)
+        for flaw in flaws:
+            moved[flaw.component // size].is_suspect = True
+            moved[flaw.component // size].is_flawed |= flaw.certain
+        doubted = [flaw.component for flaw in flaws if not moved[flaw.component // size].is_flawed]
+        if strict and doubted:
+            for c in compress(doubted, dispensable(self.model, run.stats, self.rows, doubted, 2)):
+                moved[c // size].is_flawed = True
         return moved
 
-    def hopeful(self, runners: Sequence[Runner], finished: Sequence[Runner]) -> list[Runner]:
-        """Those that might still win, best first, and no two in one basin.
+    def footprints(self, params: Params) -> Array:
+        """(S, n): each row's log-likelihood, which tells fits apart whatever their labelling."""
+        return self.model.row_logliks(params, self.rows).T * self._root_weights
 
-        One that is near a better or a finished runner is counted to that one.
-        """
-        distinct: list[Runner] = []
-        for runner in sorted(runners, key=lambda runner: (runner.is_flawed, -runner.objective)):
-            twin = next(filter(runner.is_near, [*finished, *distinct]), None)
-            if twin:
-                twin.n_starts += runner.n_starts
-            else:
-                distinct.append(runner)
-        sound = [runner.objective for runner in [*finished, *distinct] if not runner.is_suspect]
-        target = max(sound, default=-np.inf) - 5 * self.sample.unit_weight
-        return [r for r in distinct if r.objective + _HORIZON * r.pace >= target]
+
+def distinct(runners: Sequence[Runner], finished: Sequence[Runner]) -> list[Runner]:
+    """The runners, best first and one to a basin.
+
+    One that is near a better or a finished runner is counted to that one.
+    """
+    ranked = [*finished, *sorted(runners, key=lambda r: (r.is_flawed, -r.objective))]
+    if not runners:
+        return []
+    footprints = np.array([runner.footprint for runner in ranked])
+    footprints -= footprints[0]
+    products = footprints @ footprints.T
+    is_near = products.diagonal() + products.diagonal()[:, None] - 2 * products < SAME_BASIN
+    kept = list(range(len(finished)))
+    for i, near in enumerate(is_near.tolist()[len(finished) :], len(finished)):
+        twin = next((j for j in kept if near[j]), None)
+        if twin is None:
+            kept.append(i)
+        else:
+            ranked[twin].n_starts += ranked[i].n_starts
+    return [ranked[i] for i in kept[len(finished) :]]

@@ -1,134 +1,171 @@
 """Finding the best regular maximum of a mixture of any family. docs/search.md has the method."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from itertools import cycle, islice
+from dataclasses import replace
+from itertools import chain, cycle, islice
 
 import numpy as np
 
 from minorant.data.table import Table
 from minorant.engine.loop import Settings
 from minorant.engine.restarts import SAME_MAXIMUM, Contest
-from minorant.models.mixture.model import MixtureModel
+from minorant.models.mixture.degeneracy import worth_of_component
+from minorant.models.mixture.model import MixtureModel, Rows
 from minorant.models.mixture.partitions import Partitioner
-from minorant.models.mixture.race import Race, Runner
+from minorant.models.mixture.plan import Plan
+from minorant.models.mixture.race import Race, Runner, distinct
 from minorant.params.trees import Array, Params
 
-
-@dataclass(frozen=True)
-class Effort:
-    """How long a search goes on."""
-
-    first_starts: int = 8  # if these agree on well separated classes, the search is soon over
-    more_starts: int = 32
-    moves: int = 24  # in each round
-    barren_rounds: int = 1  # rounds of moves that find nothing better, before giving up
-    stages: tuple[tuple[int, int], ...] = ((3, 40), (8, 10), (20, 6))  # steps, then survivors
-    finalists: int = 2
+_CERTAIN = 0.99  # the mean of each row's largest posterior, where classes are well separated
+_FEW_ROWS = 1000  # on these, classes often look well separated by chance
+_ROUNDS_WHILE_FLAWED = 2
+_SETTLED_STEPS = 10  # before these, a small and thin component may still grow into a sound one
+# A runner drops out if, at its pace, it would still be a margin behind after a horizon of steps.
+_EARLY_MARGIN, _LATE_MARGIN = 5.0, 0.5
+_HORIZON, _SHORT_HORIZON = 150, 8  # the short one serves while the classes may be plain
 
 
 class Search:
-    """A tournament of varied starts, then rounds of split-and-merge moves, on one table."""
+    """A tournament of varied starts, then rounds of split-and-merge moves.
+
+    Short runs are on `sample`, in which a row has weight 1. The few that are finished run in
+    `contest`, on the same rows.
+    """
 
     def __init__(
         self,
         contest: Contest,
         model: MixtureModel,
-        table: Table,
-        given: Params,
-        masks: Params,
+        sample: Table,
+        plan: Plan,
         settings: Settings,
         rng: np.random.Generator,
-        effort: Effort,
     ) -> None:
-        self._contest, self._settings, self._effort = contest, settings, effort
-        self.race = Race(model, table, given, masks)
-        features = model.family.features(table)
-        self._partitioner = Partitioner(features, table.row_weights, model.n_components, rng)
-        self.finished: list[Runner] = []
+        self.contest, self._model, self._plan, self._settings = contest, model, plan, settings
+        self.race = Race(model, sample, plan.given, plan.masks)
+        features = model.family.features(sample)
+        self._partitioner = Partitioner(features, sample.row_weights, model.n_components, rng)
+        self._fresh = map(self._partitioner.fresh, cycle(plan.kinds))
+        self._finished: list[Runner] = []
         self._best_flawed: Runner | None = None
         self.n_starts = 0
 
-    def run(self, seeds: Sequence[Params], kinds: Sequence[str]) -> None:
-        effort, fresh = self._effort, map(self._partitioner.fresh, cycle(kinds))
-        self._heat(islice(fresh, effort.first_starts), seeds)
-        is_plain = self._is_plain()
-        if not is_plain:
-            self._heat(islice(fresh, effort.more_starts))
-        leader, barren = None, 0
-        while barren < effort.barren_rounds and self._contest.leader().converged:
-            if leader is not (leader := self.leader):
-                moves = self._partitioner.moves(self._log_joint(leader))
-            self._heat(islice(moves, effort.first_starts if is_plain else effort.moves))
-            improved = self.leader.objective > leader.objective + SAME_MAXIMUM
-            barren = 0 if improved or leader.is_flawed > self.leader.is_flawed else barren + 1
-            is_plain = is_plain and not improved
-        if self._best_flawed and self._best_flawed.objective > self.leader.objective:
+    def open(self, seeds: Sequence[Params]) -> None:
+        """The first heat."""
+        borrowed = [
+            memberships
+            for model, params in self._plan.neighbours
+            for memberships in self._partitioner.near(
+                model.log_joint(params, model.rows(self.race.sample, keep=False))
+            )
+        ]
+        fresh = islice(self._fresh, self._plan.effort.first_starts)
+        self._heat(chain(borrowed, fresh), _SHORT_HORIZON, seeds)
+
+    def close(self) -> None:
+        """All that follows the first heat."""
+        effort = self._plan.effort
+        if effort.more_starts and not self.is_plain(self.race.rows):
+            self._heat(islice(self._fresh, effort.more_starts), _HORIZON)
+        while effort.barren_rounds and self.contest.leader().converged and self._improve():
+            pass
+        if self._best_flawed and self._is_striking(self._best_flawed):
             self._finish(self._best_flawed)
 
     @property
     def leader(self) -> Runner:
-        return max(self.finished, key=lambda runner: (not runner.is_flawed, runner.objective))
+        return self._ranked()[0]
 
-    def _log_joint(self, runner: Runner) -> Array:
-        return self.race.model.log_joint(runner.params, self.race.rows)
+    def _ranked(self) -> list[Runner]:
+        return sorted(self._finished, key=lambda runner: (runner.is_flawed, -runner.objective))
 
-    def _is_plain(self) -> bool:
-        leader = self.leader
-        if leader.is_suspect or leader.n_starts < 3:
+    def is_plain(self, rows: Rows) -> bool:
+        """Whether several starts agree on a fit that leaves no doubt about the class of `rows`."""
+        leader, n_agreeing = self.leader, 4 if self.race.sample.n_rows < _FEW_ROWS else 2
+        if leader.is_flawed or self.n_best < n_agreeing or leader is not self._finished[0]:
             return False
-        resp = self.race.model.responsibilities(leader.params, self.race.rows)
-        return bool(resp.max(axis=1).sum() > 0.99 * self.race.sample.total_weight)
-
-    def _heat(self, memberships: Iterable[Array], seeds: Sequence[Params] = ()) -> None:
-        runners = [Runner(seed) for seed in seeds] + self.race.enter(memberships)
-        self.n_starts += len(runners)
-        steps_left = self._settings.max_iter // 2
-        for n_steps, n_survivors in self._effort.stages:
-            runners = self.race.advance(runners, min(n_steps, steps_left))
-            steps_left -= min(n_steps, steps_left)
-            runners = self.race.hopeful(runners, self.finished)
-            flawed = [r for r in [*runners, self._best_flawed] if r and r.is_flawed]
-            self._best_flawed = max(flawed, key=lambda runner: runner.objective, default=None)
-            runners = _best_of([r for r in runners if not r.is_flawed], n_survivors)
-            if len(runners) <= 1:
-                break
-        n_regular = 0
-        while runners and n_regular < self._effort.finalists:
-            n_regular += not self._finish(runners.pop(0)).is_flawed
-            runners = self.race.hopeful(runners, self.finished)
-        if not self.finished and self._best_flawed:
-            self._finish(self._best_flawed)
-            self._best_flawed = None
-
-    def _finish(self, runner: Runner) -> Runner:
-        run = self._contest.run(runner.params, self._settings)
-        (done,) = self.race.advance([replace(runner, params=run.params)], 0)
-        done.is_suspect = done.is_flawed = bool(self._contest.degeneracies(run))
-        self.finished.append(done)
-        return done
-
-    def rivals(self) -> list[Runner]:
-        """The leader, then the maxima that might beat it on other rows of the same data."""
-        leader = self.leader
-        rivals = [leader]
-        for runner in sorted(self.finished, key=lambda runner: -runner.objective):
-            noise = np.linalg.norm(runner.footprint - leader.footprint)
-            # More rows may clear a degenerate maximum, but it is only worth a try if far ahead.
-            bar = leader.objective + (2 * noise if runner.is_flawed else -2 * noise)
-            if runner.objective > bar and not any(map(runner.is_near, rivals)):
-                rivals.append(runner)
-        return rivals
+        _, posterior = self._model.posterior_at(leader.params)
+        sure = rows.blocks.reduce(lambda block: posterior(block).resp.max(axis=0).sum())
+        return bool(sure > _CERTAIN * rows.source.total_weight)
 
     @property
     def n_best(self) -> int:
         best = self.leader.objective
-        return sum(r.n_starts for r in self.finished if abs(r.objective - best) < SAME_MAXIMUM)
+        return sum(r.n_starts for r in self._finished if abs(r.objective - best) < SAME_MAXIMUM)
 
+    def rivals(self) -> list[Runner]:
+        """The leader, then the maxima that might beat it on other rows of the same data."""
+        leader, *others = distinct([replace(runner) for runner in self._finished], [])
 
-def _best_of(runners: list[Runner], count: int) -> list[Runner]:
-    """The first `count`, of which suspects, who often lead, may not be all."""
-    sound = [runner for runner in runners[count:] if not runner.is_suspect]
-    n_lacking = count // 3 - sum(not runner.is_suspect for runner in runners[:count])
-    added = sound[: max(n_lacking, 0)]
-    return runners[: count - len(added)] + added
+        def might_win(runner: Runner) -> bool:
+            noise = 2 * float(np.linalg.norm(runner.footprint - leader.footprint))
+            # More rows may clear a degenerate maximum, but it is only worth a try if far ahead.
+            return runner.objective > leader.objective + (noise if runner.is_flawed else -noise)
+
+        return [leader, *sorted(filter(might_win, others), key=lambda runner: -runner.objective)]
+
+    def _improve(self) -> bool:
+        """Try rounds of moves, and tell whether one of them has taken the lead.
+
+        The first round moves from the leader, and further ones from the next best maxima. While
+        none is regular, there are more rounds, with fresh starts in them too.
+        """
+        effort, leader = self._plan.effort, self.leader
+        n_moves, horizon = effort.moves, _HORIZON
+        if self.is_plain(self.race.rows):
+            n_moves, horizon = effort.plain_moves, _SHORT_HORIZON
+        for turn in range(effort.barren_rounds + _ROUNDS_WHILE_FLAWED * leader.is_flawed):
+            base = self._ranked()[turn % len(self._finished)]
+            moves = self._partitioner.moves(self._model.log_joint(base.params, self.race.rows))
+            fresh = islice(self._fresh, n_moves if leader.is_flawed else 0)
+            self._heat(chain(islice(moves, n_moves), fresh), horizon)
+            is_higher = self.leader.objective > leader.objective + SAME_MAXIMUM
+            if not self.leader.is_flawed and (leader.is_flawed or is_higher):
+                return True
+        return False
+
+    def _is_striking(self, flawed: Runner) -> bool:
+        """Whether it would be the result, or is so far ahead that users should hear of it."""
+        margin = 0.0 if self.leader.is_flawed else worth_of_component(self._model, self.race.rows)
+        return flawed.objective > self.leader.objective + margin
+
+    def _heat(
+        self, memberships: Iterable[Array], horizon: int, seeds: Sequence[Params] = ()
+    ) -> None:
+        effort, runners = self._plan.effort, [*map(Runner, seeds), *self.race.enter(memberships)]
+        self.n_starts += len(runners)
+        made = 0
+        for n_steps, n_survivors in effort.stages:
+            n_steps = min(n_steps, self._settings.max_iter // 2 - made)
+            made += n_steps
+            runners = self.race.advance(runners, n_steps, strict=made > _SETTLED_STEPS)
+            runners = self._hopeful(runners, horizon, _EARLY_MARGIN)
+            flawed = [r for r in [*runners, self._best_flawed] if r and r.is_flawed]
+            self._best_flawed = max(flawed, key=lambda runner: runner.objective, default=None)
+            runners = [runner for runner in runners if not runner.is_flawed][:n_survivors]
+            if len(runners) <= 1 and not self._finished:
+                break
+
+        n_regular = 0
+        for _ in range(2 * effort.finalists + 1):
+            runners = self._hopeful(runners, horizon, _LATE_MARGIN)
+            if runners and n_regular < effort.finalists:
+                n_regular += not self._finish(runners.pop(0)).is_flawed
+        if not self._finished and self._best_flawed:
+            self._finish(self._best_flawed)
+            self._best_flawed = None
+
+    def _hopeful(self, runners: list[Runner], horizon: int, margin: float) -> list[Runner]:
+        runners = distinct(runners, self._finished)
+        sound = [r.objective for r in [*runners, *self._finished] if not r.is_suspect]
+        bar = max(sound, default=-np.inf) - margin
+        return [r for r in runners if r.objective + horizon * max(r.pace, 0) >= bar]
+
+    def _finish(self, runner: Runner) -> Runner:
+        run = self.contest.run(runner.params, self._settings)
+        is_flawed = bool(self.contest.degeneracies(run))
+        objective = run.objective / self.contest.data.source.unit_weight
+        footprint = self.race.footprints(run.params)[0]
+        done = Runner(run.params, objective, 0.0, footprint, runner.n_starts, is_flawed, is_flawed)
+        self._finished.append(done)
+        return done
