@@ -178,26 +178,27 @@ def compare(problem, rng, tol):
 def summarise(name, results):
     *counts, gaps, leads = np.array(results).T
     *rivals, ours = map(geometric_mean, counts)
-    elsewhere = f"{(leads > 1e-3).sum()} / {(leads < -1e-3).sum()}"
+    elsewhere = f"{(leads > 1e-3).sum()}/{(leads < -1e-3).sum()}"
     ratios = [rival / ours for rival in rivals]
-    return name, len(gaps), *rivals, ours, *ratios, max(gaps.max(), 0.0), elsewhere
+    return name, len(gaps), *rivals, ours, *ratios, f"{abs(gaps.max()):.2f}", elsewhere
 
 
 def slow_problems(rng, tol):
     kinds = {"Gaussian, d = 1 to 8": [partial(gaussians, d=d) for d in range(1, 9)] * 4}
     for problem, count in (poissons, 4), (latent_classes, 4), (random_intercepts, 2):
         for declared in True, False:
-            name = problem.__name__.replace("_", " ") + ("" if declared else ", undeclared")
+            name = problem.__name__.replace("_", " ") + ("" if declared else " (u)")
             kinds[name] = [partial(problem, declared=declared)] * count
     kinds["death notices"] = [partial(death_notices, declared=True)]
-    kinds["death notices, undeclared"] = [partial(death_notices, declared=False)]
+    kinds["death notices (u)"] = [partial(death_notices, declared=False)]
     results = {name: [compare(each, rng, tol) for each in kinds[name]] for name in kinds}
     results["all"] = [result for group in results.values() for result in group]
+    rivals = ["plain", "SQ", "SQ*"]
     print_table(
-        f"Passes at tol={tol:g}, as geometric means. SQUAREM* lets the likelihood fall by 1.\n"
-        "gap: the most that 2,000 more plain steps gain, over tol. "
-        "up / down: fits above and below plain EM's.",
-        "problems,n,plain,SQUAREM,SQUAREM*,ours,vs plain,vs SQ,vs SQ*,gap,up / down".split(","),
+        f"Passes at tol={tol:g}, as geometric means. SQ is SQUAREM; SQ* lets L fall by up to 1.\n"
+        "gap: the most that 2,000 more plain steps gain, over tol.\n"
+        "+/−: fits that end above and below plain EM's. (u): no declared constraints.",
+        ["problems", "n", *rivals, "ours", *(f"{name}/ours" for name in rivals), "gap", "+/−"],
         [summarise(name, group) for name, group in results.items()],
     )
 

@@ -5,7 +5,7 @@ import sys
 
 _RELATIVE_ROUNDING = 4 * sys.float_info.epsilon
 _CLEAR = 16  # a difference of gains gives a rate once it is this many rounding errors
-_SETTLED = 0.01  # a rate has settled once it rises by less than this share of 1 − rate
+_HIDDEN_SHARE = 1e-3  # of tol: a steady gain this large must not go unseen beneath faster ones
 _QUIET_STEPS, _QUIET_SHARE = 3, 0.1  # together, the last steps must gain less than this of tol
 
 
@@ -38,7 +38,7 @@ class GainLeft:
         if self._tol == 0 or gain > max(self._tol, noise):
             return False
         if self._slowest is None:
-            return 2 * _aitken(self._objectives, noise) < self._tol
+            return 2 * _aitken(self._objectives, noise, _HIDDEN_SHARE * self._tol) < self._tol
         # After a leap, fast directions hide slow ones, so the rate of plain gains would mislead.
         # Suppose instead that all of this gain came from the slowest direction.
         return self._is_quiet() and (gain <= noise or gain * self._slowest < self._tol)
@@ -48,11 +48,12 @@ class GainLeft:
         return last - first <= max(_QUIET_SHARE * self._tol, rounding(last))
 
 
-def _aitken(objectives: list[float], noise: float) -> float:
+def _aitken(objectives: list[float], noise: float, hidden: float) -> float:
     """The gain left after these plain steps if gains go on falling geometrically; else infinity.
 
     In a slow run, single gains differ by less than their rounding errors long before the end, so
-    the rate comes from the shortest blocks of steps whose gains clearly differ.
+    the rate comes from the shortest blocks of steps whose gains clearly differ. It counts only if
+    they hold no steady part as large as `hidden`.
     """
     block, last = 1, objectives[-1] - objectives[-2]
     while 3 * block < len(objectives):
@@ -62,8 +63,9 @@ def _aitken(objectives: list[float], noise: float) -> float:
             if last <= noise or min(first, second) <= 0:
                 break
             rate = last / second
-            # A rate that still rises shows a slower direction, or a plateau, coming into view.
-            settled = rate < 1 and rate - second / first < _SETTLED * (1 - rate)
+            # A steady gain beneath falling ones, as on a plateau, would make the rate rise.
+            surprise = last - second * second / first
+            settled = rate < 1 and surprise < max(hidden * (1 - rate) ** 2, noise)
             return last * rate / (1 - rate) if settled else math.inf
         block *= 2
     return 0.0 if last <= noise else math.inf
