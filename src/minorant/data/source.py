@@ -102,6 +102,10 @@ class Source(Protocol):
         """The module of the frame that the rows came in, such as "polars"."""
 
     @property
+    def spares_collinear(self) -> bool:
+        """Whether a model that can fit collinear columns keeps them; not beside one that cannot."""
+
+    @property
     def is_labelled(self) -> bool: ...
 
     @property

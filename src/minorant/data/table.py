@@ -40,6 +40,7 @@ class Table:
     is_copy: bool = False  # then a second copy, in blocks, would take too much memory
     unit: float | None = None  # the `unit_weight` of the rows that these were merged from
     library: str | None = None
+    spares_collinear: bool = True
 
     @property
     def n_rows(self) -> int:

@@ -1,9 +1,9 @@
 """What all estimators share: the record of a fit, its criteria and its summary."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, DensityMixin
@@ -22,9 +22,19 @@ from minorant.params.trees import Params
 from minorant.report.summary import Description, Text, summarize
 
 
+class Classes(NamedTuple):
+    """How clearly a fit divides some rows. The first two are weighted totals over them."""
+
+    entropy: float  # of the posterior
+    doubt: float  # −log of the largest posterior
+    smallest_share: float
+
+
 class Estimator(DensityMixin, BaseEstimator, ABC):
     """A subclass takes the options below in `__init__`, and calls `_keep` when it has a fit."""
 
+    n_components: int
+    random_state: Any
     tol: float
     max_iter: int
     accelerate: bool
@@ -39,6 +49,25 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
     @abstractmethod
     def _describe(self) -> Description: ...
 
+    @abstractmethod
+    def _announce(self) -> None:
+        """Warn of all that users should know about the fit."""
+
+    @abstractmethod
+    def _fit_among(self, table: Table, neighbours: Sequence[Any], brief: bool) -> None:
+        """Fit in silence, with starts from `neighbours`: fits of other options to this table."""
+
+    @abstractmethod
+    def _notices_on(self, table: Table) -> list[str]:
+        """What a fit would say about the way that it takes the columns."""
+
+    @abstractmethod
+    def _classes_on(self, table: Table) -> Classes: ...
+
+    @abstractmethod
+    def _simulate(self, table: Table, rng: np.random.Generator) -> Table:
+        """Data from the fitted model, with the size, the gaps and the given columns of `table`."""
+
     @property
     def _settings(self) -> Settings:
         return Settings(self.tol, self.max_iter, self.accelerate)
@@ -51,7 +80,7 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
     def _keep_params(self, params: Params, n_parameters: int, columns: tuple[Column, ...]) -> None:
         self.params_, self.n_parameters_, self._columns = params, n_parameters, columns
         self.n_features_in_ = len(columns)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(column.name, str) for column in columns):
             self.feature_names_in_ = np.array([column.name for column in columns], dtype=object)
 

@@ -14,12 +14,14 @@ from minorant.data.table import Table
 from minorant.engine.fit import check_count, generator
 from minorant.engine.fixed import holding
 from minorant.engine.model import Model
-from minorant.estimators.base import Estimator
+from minorant.estimators.base import Classes, Estimator
+from minorant.families.product import Product
 from minorant.inference import criteria
 from minorant.models.mixture import goodness, imputation, predictions
 from minorant.models.mixture.goodness import ChiSquared
 from minorant.models.mixture.model import MixtureModel, Rows
 from minorant.params.trees import Array, Params
+from minorant.report.profiles import as_lines
 from minorant.report.summary import Description
 
 
@@ -87,6 +89,14 @@ class FittedMixture(Estimator):
         overlap = predictions.overlap(self._model, self.params_, self._rows(table))
         return criteria.icl(overlap.loglik, self.n_parameters_, table.total_weight, overlap.doubt)
 
+    def _classes_on(self, table: Table) -> Classes:
+        rows = self._rows(table.without_weightless_rows().merged)
+        overlap = predictions.overlap(self._model, self.params_, rows)
+        return Classes(overlap.entropy, overlap.doubt, float(self.weights_.min()))
+
+    def _simulate(self, table: Table, rng: np.random.Generator) -> Table:
+        return imputation.simulated(self._model, self.params_, table, rng)
+
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Any, Array]:
         """Rows drawn from the mixture, and the component of each.
 
@@ -147,10 +157,18 @@ class FittedMixture(Estimator):
 
     def _describe(self) -> Description:
         family, count = self._model.family, self._model.n_components
+        labels = [column.label for column in self._columns]
+        parts = family.parts.values() if isinstance(family, Product) else []
+        families = [(part.family.title, [labels[j] for j in part.columns]) for part in parts]
+        title = f"Mixture of {count} component{'s' * (count > 1)}"
+        classes = enumerate(getattr(self, "classes_", range(count)))
         return Description(
-            title=f"Mixture of {count} component{'s' * (count > 1)}: {family.title}",
+            title=title if len(families) > 1 else f"{title}: {family.title}",
             n_parameters=self.n_parameters_,
-            lines=[("weight", self.weights_), *family.describe(self.params_, self._columns)],
+            classes=[str(k) if name in (k, None) else f"{k} ({name})" for k, name in classes],
+            weights=self.weights_,
+            lines=as_lines(family.describe(self.params_, self._columns), labels),
+            families=families if len(families) > 1 else (),
             notices=[*family.notices(), *filter(None, [self._unidentified])],
             result=getattr(self, "result_", None),
             n_rows=getattr(self, "n_rows_", 0),

@@ -19,9 +19,10 @@ from minorant.estimators.fitted_mixture import FittedMixture
 from minorant.families.base import Family
 from minorant.models.mixture import predictions
 from minorant.models.mixture.degeneracy import worth_of_component
-from minorant.models.mixture.fit import Plan, fit_mixture, start_from_partition
+from minorant.models.mixture.fit import fit_mixture, start_from_partition
 from minorant.models.mixture.identifiability import why_unidentified
 from minorant.models.mixture.model import MixtureModel, Rows
+from minorant.models.mixture.plan import BRIEF, Plan
 from minorant.params.errors import DataWarning, DegeneracyWarning, IdentifiabilityWarning, warn
 from minorant.params.layout import Layout, masks_of
 from minorant.params.trees import Array, Params, leaves, name_of
@@ -29,12 +30,10 @@ from minorant.report.summary import describe_discarded
 
 
 class MixtureEstimator(FittedMixture):
-    n_components: int
     n_init: int | str
     prior: Any
     fixed: Any
     warm_start: bool
-    random_state: Any
 
     @abstractmethod
     def _family(self, table: Table) -> Family:
@@ -92,6 +91,15 @@ class MixtureEstimator(FittedMixture):
         _, rows = self.fit(X, y, **fit_options).bind(X, labels=fit_options.get("labels"))
         return predictions.likeliest(self._model, self.params_, rows)
 
+    def _fit_among(self, table: Table, neighbours: Sequence[Any], brief: bool) -> None:
+        model, data = self._unfitted_model(table).bind(table)
+        fits = [(fit._model, fit.params_) for fit in neighbours]
+        plan = replace(self._started(model, data, table, None), neighbours=fits)
+        self._fit_bound(model, data, replace(plan, effort=BRIEF) if brief else plan)
+
+    def _notices_on(self, table: Table) -> list[str]:
+        return self._family(table).bind(table).notices()
+
     def _unfitted_model(self, table: Table) -> MixtureModel:
         return MixtureModel(self._family(table), self.n_components, self.prior)
 
@@ -112,7 +120,7 @@ class MixtureEstimator(FittedMixture):
         self._model, self._masks, self._library = model, plan.masks, data.source.library
         held = Layout(result.params, model.constraints, plan.masks) if plan.masks else None
         self._keep(result, held.size if held else model.n_parameters, data.source)
-        vars(self).pop("classes_", None)
+        self.__dict__.pop("classes_", None)
         reason = why_unidentified(model, self.n_parameters_, data.source)
         self._unidentified = reason and f"the model is not identified: {reason}"
         self._chance_gain = worth_of_component(model, data)
@@ -134,7 +142,6 @@ class MixtureEstimator(FittedMixture):
         return replace(plan, given=model.family.conform(plan.given), masks=masks)
 
     def _announce(self) -> None:
-        """Warn of all that users should know about the fit."""
         for notice in self._model.family.notices():
             warn(notice[0].upper() + notice[1:], DataWarning)
         announce(self.result_, self._settings)

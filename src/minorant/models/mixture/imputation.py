@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 
+from dataclasses import replace
+
 import numpy as np
 
 from minorant.data.source import Block, Source
+from minorant.data.table import Table
 from minorant.models.mixture.model import MixtureModel
 from minorant.models.mixture.predictions import responsibilities_at
 from minorant.params.trees import Array, Params
@@ -46,3 +49,17 @@ def _fill(
         return fill(block, resp).T
 
     return source.blocks(model.block_size(source), lambda block: block).collect(filled)
+
+
+def simulated(model: MixtureModel, params: Params, table: Table, rng: np.random.Generator) -> Table:
+    """New rows in place of those of `table`, one for each unit of weight.
+
+    They have the same gaps, and keep the columns that the family takes as given.
+    """
+    if table.weights is not None:
+        table = table.take(np.repeat(np.arange(table.n_rows), table.weights.astype(int)))
+    is_given = [column.name in model.family.named_columns for column in table.columns]
+    table = replace(table, weights=None, row_numbers=None, unit=None)
+    blank = replace(table, values=np.where(is_given, table.values, np.nan))
+    drawn = drawn_rows(model, params, blank, rng)
+    return replace(table, values=np.where(np.isnan(table.values), np.nan, drawn))
