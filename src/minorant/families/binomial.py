@@ -1,7 +1,7 @@
 """The binomial family."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -12,7 +12,7 @@ from minorant.data.source import Block, Column, Source
 from minorant.data.table import Table
 from minorant.families.base import Family, Outcomes
 from minorant.families.linear import Counts, as_counts, refuse_non_counts
-from minorant.families.ratio import TwoOutcomes, learned
+from minorant.families.ratio import TwoOutcomes
 from minorant.families.trials import OutOfTrials
 from minorant.kernels.memory import aligned
 from minorant.params.trees import Array, Params
@@ -27,7 +27,7 @@ class Binomial(TwoOutcomes, OutOfTrials):
     """
 
     trials: str | int
-    place: int | None = learned()  # of the column of trials
+    place: int | None = field(default=None, repr=False, kw_only=True)  # of that column
 
     def __post_init__(self) -> None:
         trials = self.trials

@@ -1,7 +1,7 @@
 """The categorical family: the items of a latent class model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from minorant.data.source import Block, Column, Source
 from minorant.data.table import Table
 from minorant.families.base import Family
 from minorant.families.items import Items
-from minorant.families.ratio import learned
 from minorant.params.constraints import Simplex
 from minorant.params.trees import Array, Params
 
@@ -30,7 +29,7 @@ class Categorical(Items):
     Columns with fewer than L levels are padded with zeros, which are no parameters.
     """
 
-    levels: tuple[tuple[Any, ...], ...] = learned()
+    levels: tuple[tuple[Any, ...], ...] = field(default=(), repr=False, kw_only=True)
 
     def bind(self, source: Source) -> Family:
         require_observed(source)

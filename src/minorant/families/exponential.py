@@ -1,6 +1,6 @@
 """The exponential family of waiting times."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from minorant.data.table import Table
 from minorant.families.base import Evidence, Family, Flaw, Statistics
 from minorant.families.linear import Linear, log_slopes, masked_lines
 from minorant.families.rated import Rated, Terms
-from minorant.families.ratio import learned
 from minorant.params.trees import Array, Params
 
 _LEAST_MEAN = 0.1  # of a column's least time above 0, or of its mean
@@ -24,7 +23,7 @@ class Exponential(Rated):
     (d,) that no other component comes near.
     """
 
-    ceiling: Array = learned()
+    ceiling: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[assignment]
 
     def bind(self, source: Source) -> Family:
         require_numbers(source)

@@ -1,7 +1,7 @@
 """Columns with a few possible values, which a pass looks up several at a time."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from minorant.data.source import Block
 from minorant.data.table import Table
 from minorant.families.base import Item, Outcomes
-from minorant.families.ratio import RatioFamily, learned, log_of
+from minorant.families.ratio import RatioFamily, log_of
 from minorant.kernels import lookup
 from minorant.kernels.memory import Scratch
 from minorant.params.trees import Array, Params
@@ -60,7 +60,7 @@ class Items(RatioFamily):
     `cells` (d, L) has each column's values as a `Table` codes them, sorted and padded with ∞.
     """
 
-    cells: Array = learned()
+    cells: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[assignment]
 
     @cached_property
     def _sizes(self) -> Array:

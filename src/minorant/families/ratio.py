@@ -8,7 +8,7 @@ to neither sum.
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -19,11 +19,6 @@ from minorant.params.trees import Array, Params
 
 _LEAST_START = 0.05  # of one event in a row, or of the data's own rate if that is less
 _NEVER_SEEN = 1e-3  # the rate in a blank, of an event that the data lacks
-
-
-def learned() -> Any:
-    """A field that `bind` fills in."""
-    return field(default=None, repr=False, kw_only=True)
 
 
 def log_of(rates: Array) -> Array:
@@ -45,7 +40,7 @@ class RatioFamily(Family):
     """
 
     entry: ClassVar[str] = "probs"
-    overall: Array = learned()
+    overall: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[assignment]
 
     def _rates(self, params: Params) -> Array:
         return params[self.entry]

@@ -1,14 +1,14 @@
 """Counts of outcomes, out of a number of trials that the model takes as given."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from minorant.data.source import Block, Source
 from minorant.families.linear import Counts, log_slopes
-from minorant.families.ratio import RatioFamily, learned, off_zero
+from minorant.families.ratio import RatioFamily, off_zero
 from minorant.params.trees import Array, Params
 
 
@@ -27,8 +27,8 @@ class OutOfTrials(RatioFamily):
     They are `trials_seen`, with the chances `trial_shares`. Without data, it gets one trial.
     """
 
-    trials_seen: Array = learned()
-    trial_shares: Array = learned()
+    trials_seen: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[assignment]
+    trial_shares: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[assignment]
 
     @abstractmethod
     def _counts(self, block: Block) -> Counts:

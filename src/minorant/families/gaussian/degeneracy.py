@@ -90,6 +90,7 @@ def _is_lumped(rows: Table, j: int) -> bool:
 
 def _stretching_row(rows: Table, j: int) -> int | None:
     values, weights = rows.values[:, j], rows.row_weights
+    weights = np.where(np.isnan(values), 1e-300, weights)
     squares = np.nan_to_num(weights * (values - np.nansum(weights * values) / weights.sum()) ** 2)
     row = int(squares.argmax())
     return int(rows.places[row]) if squares[row] > _STRETCHED * squares.sum() else None

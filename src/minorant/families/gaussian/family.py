@@ -12,8 +12,10 @@ import numpy as np
 from minorant.data.checks import require_numbers, require_observed
 from minorant.data.source import Block, Column, Source
 from minorant.families.base import Evidence, Family, Flaw, Statistics
+from minorant.families.gaussian import missing
 from minorant.families.gaussian.degeneracy import find_flaws, variance_floor
 from minorant.families.gaussian.forms import DIAGONAL, FULL, Factored
+from minorant.families.gaussian.missing import CorrelatedGaps, Gaps, IndependentGaps, Prepared
 from minorant.families.gaussian.prior import PseudoRows, as_prior
 from minorant.families.gaussian.redundancy import SetAside, find_redundancy
 from minorant.families.gaussian.structures import ONE_COLUMN_STRUCTURES, Structure, structure_named
@@ -31,12 +33,6 @@ class Scales(NamedTuple):
     means: Array
     variances: Array
     floor: Array
-
-
-class Prepared(NamedTuple):
-    means: Array
-    inverses: Array
-    constants: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,9 +63,10 @@ class Gaussian(Family):
     def bind(self, source: Source) -> Family:
         require_numbers(source)
         require_observed(source)
-        redundancy = find_redundancy(source, collinear=self.structure.form is FULL)
+        collinear = self.structure.form is FULL or not source.spares_collinear
+        redundancy = find_redundancy(source, collinear)
         if redundancy:
-            return SetAside(self._bind_to(source.select(redundancy.kept)), redundancy)
+            return SetAside(redundancy, inner=self._bind_to(source.select(redundancy.kept)))
         return self._bind_to(source)
 
     def _bind_to(self, source: Source) -> "Gaussian":
@@ -146,10 +143,11 @@ class Gaussian(Family):
             raise ValueError(f"{name!r} must have shape {shape}, not {spread.shape}")
         return spread
 
-    def encode(self, block: Block) -> Array:
-        if not block.complete:
-            block.refuse(np.isnan(block.values), "missing cells (NaN) are not supported")
-        return block.values
+    def _gaps(self, values: Array) -> Gaps:
+        return CorrelatedGaps(values) if self.structure.form is FULL else IndependentGaps(values)
+
+    def encode(self, block: Block) -> Array | Gaps:
+        return block.values if block.complete else self._gaps(block.values)
 
     def _factor(self, params: Params) -> Factored:
         form = self.structure.form
@@ -164,12 +162,16 @@ class Gaussian(Family):
         constants = -0.5 * (means.shape[1] * _LOG_2PI + factored.log_dets)
         return Prepared(means, factored.inverses, constants)
 
-    def log_density(self, prepared: Prepared, encoded: Array, out: Array) -> None:
-        self.structure.form.log_density(encoded, *prepared, out)
+    def log_density(self, prepared: Prepared, encoded: Array | Gaps, out: Array) -> Any:
+        if not isinstance(encoded, np.ndarray):
+            return encoded.log_density(prepared, out)
+        form = self.structure.form
+        return form.log_density(encoded, prepared.means, prepared.inverses, prepared.constants, out)
 
-    def accumulate(self, prepared: Prepared, encoded: Array, resp: Array, memo: None) -> Params:
-        first, second = self.structure.form.moments(encoded, prepared.means, resp)
-        return {"first": first, "second": second}
+    def accumulate(self, prepared: Prepared, encoded: Any, resp: Array, memo: Any) -> Params:
+        if not isinstance(encoded, np.ndarray):
+            return encoded.accumulate(prepared, resp, memo)
+        return self.structure.form.moments(encoded, prepared.means, resp)
 
     def _scatter_about(self, means: Array, stats: Statistics) -> Array:
         form, shift = self.structure.form, means - stats.at["means"]
@@ -178,6 +180,9 @@ class Gaussian(Family):
 
     def _estimate(self, stats: Statistics) -> tuple[Array, Array, Array, Array]:
         """The means, and the covariances before the floor, with their scatter and counts."""
+        if missing.has_gaps(stats):
+            are_free = self.structure.code == "VVI" and not self.prior
+            stats = missing.completed_ahead(stats, self._floor if are_free else None)
         form, counts = self.structure.form, stats.counts
         shift = stats.sums["first"] / counts[:, None]
         means = stats.at["means"] + shift
@@ -224,12 +229,20 @@ class Gaussian(Family):
         return {form.entry: raised}
 
     def expected_loglik(self, params: Params, stats: Statistics) -> float:
+        if missing.has_gaps(stats):
+            means, variances = params["means"], params["variances"]
+            entropy = 0.5 * (stats.sums["missing"] * (np.log(variances) + _LOG_2PI + 1)).sum()
+            return (
+                self.expected_loglik(params, missing.completed(stats, means, variances)) + entropy
+            )
         scatter = self._scatter_about(params["means"], stats)
         fit = self._fit(params[self.structure.form.entry], scatter, stats.counts)
         return float(fit.sum() - 0.5 * _LOG_2PI * len(self._floor) * stats.counts.sum())
 
     def expected_gradient(self, params: Params, stats: Statistics) -> Params:
         form, means = self.structure.form, params["means"]
+        if missing.has_gaps(stats):
+            stats = missing.completed(stats, means, params["variances"])
         precisions = form.precisions(self._factor(params))
         residuals = stats.sums["first"] - stats.counts[:, None] * (means - stats.at["means"])
         excess = self._scatter_about(means, stats) - (params[form.entry].T * stats.counts).T
@@ -281,3 +294,17 @@ class Gaussian(Family):
             members = np.flatnonzero(labels == k)
             rows[members] = means[k] + form.product(rows[members], root.T)
         return rows
+
+    def impute(self, params: Params, block: Block, resp: Array) -> Array:
+        return self._gaps(block.values).conditional_means(self.prepare(params), resp)
+
+    def draw_missing(
+        self, params: Params, block: Block, labels: Array, rng: np.random.Generator
+    ) -> Array:
+        """A draw of whole rows, moved by the regression on its misses in the observed cells."""
+        drawn = self.sample(params, labels, rng).T
+        centred = params | {"means": np.zeros_like(params["means"])}
+        members = labels == np.arange(len(params["means"]))[:, None]
+        misses = self._gaps(np.subtract(block.values, drawn, order="C"))
+        moves = misses.conditional_means(self.prepare(centred), members)
+        return np.where(np.isnan(block.values), drawn + moves, block.values)

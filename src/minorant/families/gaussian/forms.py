@@ -10,7 +10,7 @@ import numpy as np
 from minorant.kernels import gaussian as kernels
 from minorant.kernels.matrices import factorize
 from minorant.kernels.memory import Scratch
-from minorant.params.trees import Array
+from minorant.params.trees import Array, Params
 
 _MAX_PAIRWISE_COLUMNS = 4
 _scratch = Scratch()
@@ -20,6 +20,19 @@ class Factored(NamedTuple):
     inverses: Array  # as the form's `log_density` takes them
     log_dets: Array  # (C,); NaN where a covariance is not positive definite
     all_valid: bool
+
+
+def tiled_room(n_components: int, d: int, width: int) -> tuple[Array, Array]:
+    """The `scatter` and `work` of `tiled_moments`."""
+    size = d + -d % kernels.TILE
+    work = _scratch(size + 1, width)
+    work[d:size] = 0.0
+    return np.zeros((n_components, size, size)), work
+
+
+def _mirrored(scatter: Array, d: int) -> Array:
+    scatter = scatter[:, :d, :d]
+    return np.where(np.tri(d, dtype=bool), scatter, scatter.mT)
 
 
 class Diagonal:
@@ -38,10 +51,10 @@ class Diagonal:
     def precisions(self, factored: Factored) -> Array:
         return factored.inverses
 
-    def moments(self, x: Array, means: Array, resp: Array) -> tuple[Array, Array]:
+    def moments(self, x: Array, means: Array, resp: Array) -> Params:
         sums, squares = np.empty_like(means), np.empty_like(means)
         kernels.diagonal_moments(x, means, resp, sums, squares)
-        return sums, squares
+        return {"first": sums, "second": squares, "missing": np.zeros(means.shape)}
 
     def complete(self, scatter: Array, d: int) -> Array:
         """A total of the second `moments`, in the shape of covariances."""
@@ -85,24 +98,23 @@ class Full:
     def precisions(self, factored: Factored) -> Array:
         return factored.inverses.mT @ factored.inverses
 
-    def moments(self, x: Array, means: Array, resp: Array) -> tuple[Array, Array]:
+    def moments(self, x: Array, means: Array, resp: Array) -> Params:
         n_components, d = means.shape
         sums = np.empty_like(means)
         if d <= _MAX_PAIRWISE_COLUMNS:
             scatter = np.empty((n_components, d, d))
             kernels.pairwise_moments(x, means, resp, sums, scatter)
         else:
-            size = d + -d % kernels.TILE
-            scatter, work = np.zeros((n_components, size, size)), _scratch(size + 1, x.shape[1])
-            work[d:size] = 0.0
+            scatter, work = tiled_room(n_components, *x.shape)
             kernels.tiled_moments(x, means, resp, sums, scatter, work)
-        return sums, scatter
+        return {"first": sums, "second": scatter}
+
+    def from_tiled(self, scatter: Array, d: int) -> Array:
+        """The scatter of `tiled_moments`, as `moments` would give it."""
+        return _mirrored(scatter, d) if d <= _MAX_PAIRWISE_COLUMNS else scatter
 
     def complete(self, scatter: Array, d: int) -> Array:
-        if d <= _MAX_PAIRWISE_COLUMNS:
-            return scatter
-        scatter = scatter[:, :d, :d]
-        return np.where(np.tri(d, dtype=bool), scatter, scatter.mT)
+        return scatter if d <= _MAX_PAIRWISE_COLUMNS else _mirrored(scatter, d)
 
     def both_outer(self, a: Array, b: Array) -> Array:
         outer = a[..., :, None] * b[..., None, :]

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from minorant.data.distinct import group_rows
 from minorant.data.source import Block, Column, Source
 from minorant.data.table import Table
-from minorant.families.base import Evidence, Family, Flaw, Statistics
+from minorant.families.base import Family, Statistics
+from minorant.families.wrapper import Wrapper
 from minorant.params.constraints import Chart, Constraint
 from minorant.params.trees import Array, Params
 
@@ -37,7 +39,37 @@ class Redundancy:
     def widen(self, entry: str, value: Array) -> Array:
         if entry == "covariances":
             return self.mixing @ value @ self.mixing.T
-        return value @ self.mixing.T + (self.offset if entry == "means" else 0.0)
+        if entry == "variances":
+            return value @ self.mixing.T**2
+        return value @ self.mixing.T + self.offset
+
+    def kept_part(self, block: Block) -> Block:
+        """The kept columns, with each missing cell that the others of its row determine."""
+        part = block.select(self.kept)
+        aside = np.setdiff1d(np.flatnonzero(self.mixing.any(axis=1)), self.kept)
+        if part.complete or not len(aside):
+            return part
+        values, mixing = part.values.copy(), self.mixing[aside]
+        rests = block.values[aside] - self.offset[aside, None] - mixing @ np.nan_to_num(values)
+        involved = mixing.any(axis=0)[:, None]
+        marks = np.vstack([np.isnan(values) & involved, ~np.isnan(rests)])
+        firsts, groups = group_rows(marks.T)
+        for group, first in enumerate(firsts):
+            unknown, given = np.split(marks[:, first], [len(values)])
+            if unknown.any() and given.any():
+                system, rows = mixing[given][:, unknown], np.flatnonzero(groups == group)
+                solver = _solver(system)
+                is_fixed = abs((solver @ system).diagonal() - 1) < 1e-9
+                solved = solver[is_fixed] @ rests[given][:, rows]
+                values[np.flatnonzero(unknown)[is_fixed, None], rows] = solved
+        return replace(part, values=values, complete=not np.isnan(values).any())
+
+
+def _solver(system: Array) -> Array:
+    """A pseudo-inverse whose verdict on which unknowns are determined is free of their units."""
+    sizes = abs(system).max(axis=0)
+    sizes[sizes == 0] = 1.0
+    return np.linalg.pinv(system / sizes) / sizes[:, None]
 
 
 def find_redundancy(source: Source, collinear: bool) -> Redundancy | None:
@@ -163,24 +195,26 @@ class _WidenedChart:
 
 
 @dataclass(frozen=True, eq=False)
-class SetAside(Family):
+class SetAside(Wrapper):
     """`inner`, a Gaussian that is bound to the kept columns, as a family on all of them."""
 
-    inner: Family
     redundancy: Redundancy
 
     def _each(self, convert: Callable[[str, Array], Array], params: Params) -> Params:
         entries = ("means", "covariances", "variances")
         return {name: convert(name, v) if name in entries else v for name, v in params.items()}
 
-    def _narrow(self, params: Params) -> Params:
+    def _inward(self, params: Params) -> Params:
         return self._each(self.redundancy.narrow, params)
 
-    def _widen(self, params: Params) -> Params:
+    def _outward(self, params: Params) -> Params:
         return self._each(self.redundancy.widen, params)
 
-    def _narrow_stats(self, stats: Statistics) -> Statistics:
-        return stats._replace(at=self._narrow(stats.at))
+    def _inner_table(self, table: Table) -> Table:
+        return table.select(self.redundancy.kept)
+
+    def _outer_rows(self, rows: Array) -> Array:
+        return self.redundancy.widen("means", rows)
 
     def bind(self, source: Source) -> Family:
         return self.inner.bind(source)
@@ -188,16 +222,10 @@ class SetAside(Family):
     def notices(self) -> list[str]:
         return self.redundancy.notices
 
-    def with_prior(self, prior: Any, n_components: int) -> Family:
-        return replace(self, inner=self.inner.with_prior(prior, n_components))
-
     @property
     def constraints(self) -> Params:
         inner = self.inner.constraints
         return {name: _Widened(inner[name], name, self.redundancy) for name in inner}
-
-    def blank(self, n_components: int) -> Params:
-        return self._widen(self.inner.blank(n_components))
 
     def read(self, given: Params, n_components: int) -> Params:
         d = len(self.redundancy.offset)
@@ -208,57 +236,28 @@ class SetAside(Family):
             are_matrices = name == "covariances" and value.shape[-2] == d
             return self.redundancy.narrow(name if are_matrices else "variances", value)
 
-        return self._widen(self.inner.read(self._each(narrow, given), n_components))
-
-    def conform(self, given: Params) -> Params:
-        return self._widen(self.inner.conform(self._narrow(given)))
-
-    @property
-    def title(self) -> str:
-        return self.inner.title
+        return self._outward(self.inner.read(self._each(narrow, given), n_components))
 
     def describe(self, params: Params, columns: Sequence[Column]) -> list[tuple[str, Array]]:
-        return self.inner.describe(self._narrow(params), [columns[j] for j in self.redundancy.kept])
+        return super().describe(params, [columns[j] for j in self.redundancy.kept])
 
     def encode(self, block: Block) -> Any:
-        return self.inner.encode(block.select(self.redundancy.kept))
-
-    def prepare(self, params: Params) -> Any:
-        return self.inner.prepare(self._narrow(params))
-
-    def log_density(self, prepared: Any, encoded: Any, out: Array) -> Any:
-        return self.inner.log_density(prepared, encoded, out)
-
-    def accumulate(self, prepared: Any, encoded: Any, resp: Array, memo: Any) -> Params:
-        return self.inner.accumulate(prepared, encoded, resp, memo)
-
-    def update(self, stats: Statistics) -> Params:
-        return self._widen(self.inner.update(self._narrow_stats(stats)))
-
-    def project(self, params: Params, n_components: int) -> Params:
-        return self._widen(self.inner.project(self._narrow(params), n_components))
-
-    def expected_loglik(self, params: Params, stats: Statistics) -> float:
-        return self.inner.expected_loglik(self._narrow(params), self._narrow_stats(stats))
+        return self.inner.encode(self.redundancy.kept_part(block))
 
     def expected_gradient(self, params: Params, stats: Statistics) -> Params:
-        gradient = self.inner.expected_gradient(self._narrow(params), self._narrow_stats(stats))
         placing = np.eye(len(self.redundancy.offset))[:, self.redundancy.kept]
         padding = replace(self.redundancy, mixing=placing, offset=np.zeros(len(placing)))
-        return self._each(padding.widen, gradient)
+        return self._each(padding.widen, super().expected_gradient(params, stats))
 
-    def log_prior(self, params: Params) -> Array | None:
-        return self.inner.log_prior(self._narrow(params))
+    def _filled(self, block: Block, kept: Array) -> Array:
+        return np.where(np.isnan(block.values), self._outer_rows(kept.T).T, block.values)
 
-    def flaws(self, stats: Statistics, evidence: Evidence) -> list[Flaw]:
-        narrowed = evidence._replace(rows=lambda c: evidence.rows(c).select(self.redundancy.kept))
-        return self.inner.flaws(self._narrow_stats(stats), narrowed)
+    def impute(self, params: Params, block: Block, resp: Array) -> Array:
+        part = self.redundancy.kept_part(block)
+        return self._filled(block, self.inner.impute(self._inward(params), part, resp))
 
-    def features(self, table: Table) -> Array:
-        return self.inner.features(table.select(self.redundancy.kept))
-
-    def locations(self, params: Params) -> Array:
-        return self.inner.locations(self._narrow(params))
-
-    def sample(self, params: Params, labels: Array, rng: np.random.Generator) -> Array:
-        return self.redundancy.widen("means", self.inner.sample(self._narrow(params), labels, rng))
+    def draw_missing(
+        self, params: Params, block: Block, labels: Array, rng: np.random.Generator
+    ) -> Array:
+        part = self.redundancy.kept_part(block)
+        return self._filled(block, self.inner.draw_missing(self._inward(params), part, labels, rng))

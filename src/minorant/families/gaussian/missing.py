@@ -1,0 +1,171 @@
+"""Gaussian blocks with missing cells, for either form of covariance.
+
+`kernels.gaps` has the mathematics and the layout of the full form.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from minorant.families.base import Statistics
+from minorant.families.gaussian.forms import FULL, tiled_room
+from minorant.kernels import gaps as kernels
+from minorant.kernels.gaps import LANES
+from minorant.kernels.memory import Scratch
+from minorant.params.trees import Array, Params
+
+_LEAST_SEEN = 0.01  # of a component's weight; with less in a column, its steps there are damped
+_centred, _basis, _corrections = Scratch(), Scratch(), Scratch()
+
+
+class Lanes(NamedTuple):
+    means: Array
+    precisions: Array
+    columns: Array
+
+
+@dataclass(eq=False)
+class Prepared:
+    """What only missing cells need is worked out when the first of them is met."""
+
+    means: Array
+    inverses: Array
+    constants: Array
+
+    @cached_property
+    def cell_constants(self) -> Array:
+        return 0.5 * np.log(self.inverses / (2 * math.pi))
+
+    @cached_property
+    def lanes(self) -> Lanes:
+        count, columns = len(self.means), self.inverses.mT
+        sets = np.minimum(np.arange(count + -count % LANES), count - 1).reshape(-1, LANES)
+        entries = self.means, columns @ self.inverses, columns
+        return Lanes(*(np.moveaxis(entry[sets], 1, -1).copy() for entry in entries))
+
+
+def _from_lanes(array: Array, n_components: int) -> Array:
+    return np.moveaxis(array, -1, 1).reshape(len(array) * LANES, *array.shape[1:-1])[:n_components]
+
+
+class IndependentGaps(NamedTuple):
+    """Under diagonal covariances. The sums are of the observed cells; see `completed`."""
+
+    values: Array
+
+    def log_density(self, at: Prepared, out: Array) -> None:
+        kernels.diagonal_log_density(self.values, at.means, at.inverses, at.cell_constants, out)
+
+    def accumulate(self, at: Prepared, resp: Array, memo: None) -> Params:
+        sums = np.empty((3, *at.means.shape))
+        kernels.diagonal_moments(self.values, at.means, resp, sums)
+        return {"first": sums[0], "second": sums[1], "missing": sums[2]}
+
+    def conditional_means(self, at: Prepared, resp: Array) -> Array:
+        return np.where(np.isnan(self.values), at.means.T @ resp, self.values)
+
+
+class Patterns(NamedTuple):
+    rows: Array
+    starts: Array
+    holes: Array
+    hole_starts: Array
+
+
+class CorrelatedGaps:
+    """Under full covariances. The sums are those expected of complete rows."""
+
+    def __init__(self, values: Array) -> None:
+        (d, width), missing = values.shape, np.isnan(values)
+        keys = np.packbits(missing, axis=0)
+        rows = np.lexsort(keys)
+        keys, by_row = keys[:, rows], missing[::-1].T[rows]  # with the last column first
+        starts = np.flatnonzero(np.append(True, (keys[:, 1:] != keys[:, :-1]).any(axis=0)))
+        sizes = by_row[starts].sum(axis=1)
+        holes = d - 1 - np.flatnonzero(by_row[starts]) % d
+        lists = rows, np.append(starts, width), holes, np.append(0, sizes.cumsum())
+        places, backwards = np.divmod(np.flatnonzero(by_row), d)
+
+        self.values = values
+        self._patterns = Patterns(*(numbers.astype(np.uint32) for numbers in lists))
+        self._cells = ((d - 1 - backwards) * width + rows[places]).astype(np.uint32)
+        self._most = int(sizes.max())
+        self._empty_rows = np.flatnonzero(missing.all(axis=0))
+
+    def _work(self) -> tuple[Array, Array]:
+        d, most = len(self.values), self._most
+        room = _basis(most * (d + most) + 2 * d, LANES)
+        return room[2 * d :].reshape(most, d + most, LANES), room[: 2 * d]
+
+    def _fill(self, at: Prepared) -> tuple[Array, Array]:
+        n_sets, width = len(at.lanes.means), self.values.shape[1]
+        fills = np.empty((n_sets, len(self._cells), LANES))
+        corrections = _corrections(n_sets * width, LANES).reshape(n_sets, width, LANES)
+        kernels.fill_holes(
+            self.values, *self._patterns, *at.lanes, *self._work(), fills, corrections
+        )
+        return fills, corrections
+
+    def _filled(self, at: Prepared, fills: Array) -> tuple[Array, ...]:
+        origin = np.zeros((1, len(self.values)))
+        return self.values, self._cells, at.means, fills, _centred(*self.values.shape), origin
+
+    def log_density(self, at: Prepared, out: Array) -> Array:
+        fills, corrections = self._fill(at)
+        kernels.filled_log_density(
+            *self._filled(at, fills), at.inverses, at.constants, corrections, out
+        )
+        out[:, self._empty_rows] = 0.0
+        return fills
+
+    def accumulate(self, at: Prepared, resp: Array, memo: Array) -> Params:
+        (count, d), columns = at.means.shape, at.lanes.columns
+        sums, (scatter, work) = np.empty((count, d)), tiled_room(count, *self.values.shape)
+        kernels.filled_moments(*self._filled(at, memo), resp, sums, scatter, work)
+        unknown = np.zeros(columns.shape)
+        kernels.add_hole_covariances(resp, *self._patterns, columns, *self._work(), unknown)
+        scatter[:, :d, :d] += _from_lanes(unknown, count)
+        return {"first": sums, "second": FULL.from_tiled(scatter, d)}
+
+    def conditional_means(self, at: Prepared, resp: Array) -> Array:
+        columns, rows = np.divmod(self._cells, self.values.shape[1])
+        each = at.means[:, columns] + _from_lanes(self._fill(at)[0], len(resp))
+        values = self.values.copy()
+        values[columns, rows] = (each * resp[:, rows]).sum(axis=0)
+        return values
+
+
+Gaps = IndependentGaps | CorrelatedGaps
+
+
+def has_gaps(stats: Statistics) -> bool:
+    return "missing" in stats.sums and bool(stats.sums["missing"].any())
+
+
+def completed(stats: Statistics, means: Array, variances: Array) -> Statistics:
+    """The sums of `IndependentGaps`, with the missing cells as draws from the given normals.
+
+    Up to a constant, their Q lies below that of the observed cells, and touches it there.
+    """
+    sums, shift = stats.sums, means - stats.at["means"]
+    first = sums["first"] + sums["missing"] * shift
+    second = sums["second"] + sums["missing"] * (variances + shift**2)
+    return stats._replace(sums={"first": first, "second": second})
+
+
+def completed_ahead(stats: Statistics, floor: Array | None) -> Statistics:
+    """`completed` at the best means for the observed cells, so that gaps do not slow EM down.
+
+    Variances that are free but for a `floor` go ahead too.
+    """
+    counts, sums, variances = stats.counts[:, None], stats.sums, stats.at["variances"]
+    seen = np.maximum(counts - sums["missing"], 0.0)
+    pace = 1 / np.maximum(seen, _LEAST_SEEN * counts)
+    shift = sums["first"] * pace
+    if floor is not None:
+        squares = sums["second"] - shift * (2 * sums["first"] - seen * shift)
+        variances = np.maximum(variances + (squares - seen * variances) * pace, floor)
+    return completed(stats, stats.at["means"] + shift, variances)

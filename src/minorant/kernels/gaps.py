@@ -1,0 +1,234 @@
+"""The Gaussian kernels for a block with missing cells. Shapes are as in `kernels.gaussian`.
+
+With a full covariance, a row's density is that of the row with its holes filled by their
+conditional means, over the holes' conditional density there. Both come from the precision P: the
+holes' covariance is (P_mm)⁻¹, and their centred mean is −(P_mm)⁻¹·P_mo·(x − mean)_o.
+
+Rows are grouped by pattern. Pattern p has the rows `rows[starts[p] : starts[p + 1]]` and the
+missing columns `holes[hole_starts[p] : hole_starts[p + 1]]`, in falling order. The H missing cells
+are listed by pattern, row and hole, and `cells` has their places in the flattened block.
+
+Work on patterns has vectors along the components, which come in N sets of `LANES`: `means` are then
+(N, d, LANES), `precisions` and the transposed whiteners `columns` (N, d, d, LANES), and the centred
+`fills` (N, H, LANES). `basis` is work space (M, d + M, LANES), for at most M holes in a row.
+"""
+
+import math
+
+import numpy as np
+
+from minorant.kernels.elementary import log
+from minorant.kernels.gaussian import full_log_density, tiled_moments
+from minorant.kernels.jit import kernel
+from minorant.kernels.masks import is_seen, or_zero
+from minorant.kernels.simd import MEDIUM, WIDE, load, splat, sqrt, store, total
+
+LANES = MEDIUM
+_HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+
+
+@kernel
+def diagonal_log_density(
+    x: np.ndarray, means: np.ndarray, precisions: np.ndarray, constants: np.ndarray, out: np.ndarray
+) -> None:
+    """Over the observed cells, each of which has its own of the `constants` (C, d)."""
+    n_components, d = means.shape
+    for row in range(0, x.shape[1], MEDIUM):
+        for k in range(n_components):
+            distance = constant = splat(0.0, MEDIUM)
+            for j in range(d):
+                value = load(x, (j, row), MEDIUM)
+                centred = or_zero(value - means[k, j])
+                distance += centred * precisions[k, j] * centred
+                constant += is_seen(value) * constants[k, j]
+            store(out, (k, row), constant - 0.5 * distance)
+
+
+@kernel
+def diagonal_moments(x: np.ndarray, means: np.ndarray, resp: np.ndarray, sums: np.ndarray) -> None:
+    """`sums` (3, C, d): the two moments of the observed cells, and the weight of the others."""
+    n_components, d = means.shape
+    for k in range(n_components):
+        for j in range(d):
+            mean = means[k, j]
+            first = second = missing = splat(0.0, MEDIUM)
+            for row in range(0, x.shape[1], MEDIUM):
+                value, share = load(x, (j, row), MEDIUM), load(resp, (k, row), MEDIUM)
+                centred = or_zero(value - mean)
+                first += centred * share
+                second += centred * share * centred
+                missing += (1.0 - is_seen(value)) * share
+            sums[0, k, j], sums[1, k, j], sums[2, k, j] = (
+                total(first),
+                total(second),
+                total(missing),
+            )
+
+
+@kernel
+def _factor(
+    columns: np.ndarray, n: int, holes: np.ndarray, first: int, m: int, basis: np.ndarray
+) -> None:
+    """Write vectors u_a = `basis[a, d : d + a + 1]` for the m holes, with (P_mm)⁻¹ = Σ u_a·u_aᵀ.
+
+    Gram–Schmidt on the whitener's columns loses half the digits that a Cholesky factor of P_mm
+    would, when columns that are nearly collinear are missing together.
+    """
+    d = columns.shape[1]
+    for a in range(m):
+        top = holes[first + a]  # the column is 0 above it
+        for i in range(top, d):
+            store(basis, (a, i, 0), load(columns, (n, top, i, 0), LANES))
+        for i in range(a + 1):
+            store(basis, (a, d + i, 0), splat(1.0 if i == a else 0.0, LANES))
+        for b in range(a + 1):
+            dot = splat(0.0, LANES)
+            for i in range(holes[first + b], d):
+                dot += load(basis, (a, i, 0), LANES) * load(basis, (b, i, 0), LANES)
+            if b < a:
+                for i in range(holes[first + b], d + b + 1):
+                    rest = load(basis, (a, i, 0), LANES) - dot * load(basis, (b, i, 0), LANES)
+                    store(basis, (a, i, 0), rest)
+            else:
+                scale = 1.0 / sqrt(dot)
+                for i in range(top, d + a + 1):
+                    store(basis, (a, i, 0), load(basis, (a, i, 0), LANES) * scale)
+
+
+@kernel
+def fill_holes(
+    x: np.ndarray,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    holes: np.ndarray,
+    hole_starts: np.ndarray,
+    means: np.ndarray,
+    precisions: np.ndarray,
+    columns: np.ndarray,
+    basis: np.ndarray,
+    work: np.ndarray,
+    fills: np.ndarray,
+    corrections: np.ndarray,
+) -> None:
+    """Write `fills`, and what each row's log-density then lacks to `corrections` (N, B, LANES).
+
+    `work` is (2d, LANES).
+    """
+    d = len(x)
+    for n in range(len(means)):
+        cell = 0
+        for p in range(len(starts) - 1):
+            first, m = hole_starts[p], hole_starts[p + 1] - hole_starts[p]
+            _factor(columns, n, holes, first, m, basis)
+            correction = splat(0.0, LANES)
+            for a in range(m):
+                correction += log(load(basis, (a, d + a, 0), LANES)) + _HALF_LOG_2PI
+            for i in range(starts[p], starts[p + 1]):
+                row = rows[i]
+                store(corrections, (n, row, 0), correction)
+                for j in range(d if m else 0):
+                    store(work, (j, 0), or_zero(x[j, row] - load(means, (n, j, 0), LANES)))
+                for a in range(m):
+                    hole, pull = holes[first + a], splat(0.0, LANES)
+                    for j in range(d):
+                        pull += load(precisions, (n, hole, j, 0), LANES) * load(work, (j, 0), LANES)
+                    store(work, (d + a, 0), pull)
+                    store(fills, (n, cell + a, 0), splat(0.0, LANES))
+                    along = splat(0.0, LANES)
+                    for b in range(a + 1):
+                        along += load(basis, (a, d + b, 0), LANES) * load(work, (d + b, 0), LANES)
+                    for b in range(a + 1):
+                        step = along * load(basis, (a, d + b, 0), LANES)
+                        store(fills, (n, cell + b, 0), load(fills, (n, cell + b, 0), LANES) - step)
+                cell += m
+
+
+@kernel
+def add_hole_covariances(
+    resp: np.ndarray,
+    rows: np.ndarray,
+    starts: np.ndarray,
+    holes: np.ndarray,
+    hole_starts: np.ndarray,
+    columns: np.ndarray,
+    basis: np.ndarray,
+    work: np.ndarray,
+    scatter: np.ndarray,
+) -> None:
+    """Add Σ resp·(P_mm)⁻¹ to the lower triangles of `scatter` (N, d, d, LANES)."""
+    d = columns.shape[1]
+    for n in range(len(columns)):
+        for p in range(len(starts) - 1):
+            first, m = hole_starts[p], hole_starts[p + 1] - hole_starts[p]
+            _factor(columns, n, holes, first, m, basis)
+            for lane in range(LANES if m else 0):
+                k, weight = min(n * LANES + lane, len(resp) - 1), 0.0
+                for i in range(starts[p], starts[p + 1]):
+                    weight += resp[k, rows[i]]
+                work[0, lane] = weight
+            for b in range(m):
+                for c in range(b + 1):
+                    entry = splat(0.0, LANES)
+                    for a in range(b, m):
+                        entry += load(basis, (a, d + b, 0), LANES) * load(
+                            basis, (a, d + c, 0), LANES
+                        )
+                    at = (n, holes[first + c], holes[first + b], 0)
+                    store(scatter, at, load(scatter, at, LANES) + entry * load(work, (0, 0), LANES))
+
+
+@kernel
+def _centre(
+    x: np.ndarray, cells: np.ndarray, means: np.ndarray, fills: np.ndarray, k: int, out: np.ndarray
+) -> None:
+    """Write the block less the mean of component k, with its fills in the holes."""
+    for j in range(len(x)):
+        mean = means[k, j]
+        for row in range(0, x.shape[1], WIDE):
+            store(out, (j, row), load(x, (j, row), WIDE) - mean)
+    n, lane = k // LANES, k % LANES
+    for cell in range(len(cells)):
+        out.flat[cells[cell]] = fills[n, cell, lane]
+
+
+@kernel
+def filled_log_density(
+    x: np.ndarray,
+    cells: np.ndarray,
+    means: np.ndarray,
+    fills: np.ndarray,
+    centred: np.ndarray,
+    origin: np.ndarray,
+    whiteners: np.ndarray,
+    constants: np.ndarray,
+    corrections: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """`centred` is work space (d, B), and `origin` (1, d) holds zeros."""
+    for k in range(len(means)):
+        _centre(x, cells, means, fills, k, centred)
+        one = slice(k, k + 1)
+        full_log_density(centred, origin, whiteners[one], constants[one], out[one])
+        n, lane = k // LANES, k % LANES
+        for row in range(x.shape[1]):
+            out[k, row] += corrections[n, row, lane]
+
+
+@kernel
+def filled_moments(
+    x: np.ndarray,
+    cells: np.ndarray,
+    means: np.ndarray,
+    fills: np.ndarray,
+    centred: np.ndarray,
+    origin: np.ndarray,
+    resp: np.ndarray,
+    sums: np.ndarray,
+    scatter: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    """`tiled_moments` of the block as each component fills it."""
+    for k in range(len(means)):
+        _centre(x, cells, means, fills, k, centred)
+        one = slice(k, k + 1)
+        tiled_moments(centred, origin, resp[one], sums[one], scatter[one], work)
