@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from minorant.engine.acceleration import Accelerator
 from minorant.engine.model import Model
 from minorant.engine.point import Evaluator, Point
@@ -47,7 +49,8 @@ def climb(model: Model, data: Any, start: Params, settings: Settings) -> Result:
                 point = run.point
                 progress.step(run.n_iter, point.loglik)
                 step = Step(run.n_iter, point.params, point.loglik, point.stats)
-                if settings.callback and settings.callback(step) is True and not converged:
+                answer = settings.callback(step) if settings.callback else None
+                if isinstance(answer, bool | np.bool_) and answer and not converged:
                     return run.result("interrupted")
                 if converged:
                     return run.result("converged")
