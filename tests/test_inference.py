@@ -185,6 +185,21 @@ def test_gaussian_mixture_matches_the_reference(case):
     assert_same_errors(mn.infer(model, X).se, case["se"], 1e-4)
 
 
+@pytest.mark.parametrize("kind", ["observed", "sandwich"])
+def test_a_joint_model_with_weights_matches_the_built_in_one(kind):
+    def log_joint(params, x):
+        spread = np.sqrt(params["variances"].T)
+        return np.log(params["weights"]) + norm.logpdf(x, params["means"].T, spread)
+
+    x, weights = FAITHFUL[:, :1], np.arange(len(FAITHFUL)) % 3
+    built_in = fit(x, 2, "diag", weights)
+    model = mn.JointModel(log_joint, {"weights": mn.Simplex(), "variances": mn.Positive()})
+    found = mn.infer(model, x, built_in.params_, kind, sample_weight=weights)
+    expected = built_in.infer(x, weights, kind)
+    assert_allclose(found.table.iloc[:, :4], expected.table.iloc[:, :4], rtol=1e-4)
+    assert found.rate == pytest.approx(expected.rate, abs=0.005)
+
+
 def test_rate_is_the_ratio_at_which_plain_steps_shrink():
     X = load("iris").iloc[:, :4].to_numpy()
     estimator = fit(X, 3, start=np.arange(150) // 50)
@@ -481,6 +496,72 @@ def test_a_rate_that_runs_to_zero_is_on_the_boundary(model):
     assert np.isfinite(found.se["rates"][1])
 
 
+class Factors:
+    """Factor analysis of a covariance matrix of 150 rows."""
+
+    def __init__(self):
+        self.constraints = {"noise": mn.Positive()}
+
+    def e_step(self, params, S):
+        W = params["loadings"]
+        C = W @ W.T + np.diag(params["noise"])
+        B = np.linalg.solve(C, W).T
+        loglik = -75 * (np.linalg.slogdet(C)[1] + np.trace(np.linalg.solve(C, S)))
+        return (S, S @ B.T, np.eye(len(B)) - B @ W + B @ S @ B.T), loglik
+
+    def m_step(self, params, stats):
+        S, xz, zz = stats
+        W = np.linalg.solve(zz, xz.T).T
+        return {"loadings": W, "noise": np.diag(S - W @ xz.T).copy()}
+
+    def expected_loglik(self, params, stats):
+        (S, xz, zz), W, noise = stats, params["loadings"], params["noise"]
+        return -75 * (np.log(noise) + np.diag(S - 2 * W @ xz.T + W @ zz @ W.T) / noise).sum()
+
+
+def test_a_rotation_leaves_the_loadings_unidentified_and_the_noise_not():
+    S = load("bfi")[["N1", "N2", "N3", "N4", "N5"]].dropna().cov().to_numpy()
+    start = {"loadings": np.tri(5, 2), "noise": np.ones(5)}
+    with pytest.warns(mn.IdentifiabilityWarning, match="Not identified"):
+        found = mn.infer(Factors(), S, mn.em(Factors(), S, start, tol=1e-6))
+    assert found.unidentified == found.names[:10]
+    fixed = {"loadings": start["loadings"] == 0}
+    pinned = mn.infer(Factors(), S, mn.em(Factors(), S, start, fixed=fixed), fixed=fixed)
+    assert_allclose(found.se["noise"], pinned.se["noise"], rtol=1e-3)
+
+
+@pytest.mark.parametrize("stall", [1.0, 1.001])
+def test_a_noise_variance_that_runs_to_zero_leaves_a_regression(stall):
+    S = load("iris").iloc[:, :4].cov().to_numpy()
+    result = mn.em(Factors(), S, {"loadings": np.ones((4, 1)), "noise": np.ones(4)}, tol=1e-6)
+    params = result.params | {"loadings": stall * result.params["loadings"]}
+    with pytest.warns(mn.IdentifiabilityWarning, match="boundary"):
+        found = mn.infer(Factors(), S, params)
+    expected = result.params["noise"] * np.sqrt(2 / 150) * [1, 1, np.nan, 1]
+    assert_allclose(found.se["noise"], expected, rtol=1e-3)
+    assert found.se["loadings"][2, 0] == pytest.approx(np.sqrt(S[2, 2] / 300), rel=5e-3)
+
+
+@every_route
+def test_an_empty_class_leaves_the_errors_of_the_other(model):
+    data = np.arange(5), np.array([10, 40, 60, 40, 10])
+    result = mn.em(model, data, {"weights": [0.9, 0.1], "rates": [2, 12]}, tol=1e-6)
+    with pytest.warns(mn.IdentifiabilityWarning):
+        found = mn.infer(model, data, result)
+    assert_allclose(flatten(found.se), [np.nan, np.nan, np.sqrt(2 / 160), np.nan], rtol=1e-3)
+
+
+@pytest.mark.parametrize("weight", [0.0, 1e-30])
+def test_an_empty_gaussian_component_leaves_the_errors_of_the_others(weight):
+    plain = fit(FAITHFUL)
+    params = {name: leaf[[0, 1, 1]] for name, leaf in plain.params_.items()}
+    params["weights"][2] = weight
+    with pytest.warns(mn.IdentifiabilityWarning):
+        found = mn.infer(mn.MixtureModel(mn.families.Gaussian(), 3), FAITHFUL, params)
+    assert_same_errors({n: se[:2] for n, se in found.se.items()}, plain.infer(FAITHFUL).se, 1e-4)
+    assert all(np.isnan(se[2]).all() for se in found.se.values())
+
+
 def test_a_variance_at_its_floor_is_on_the_boundary():
     X = np.append(np.random.default_rng(0).normal(size=200), np.full(20, 9.0))
     with pytest.warns(mn.DegeneracyWarning):
@@ -682,7 +763,7 @@ def test_passes_grow_with_the_number_of_parameters_not_its_square(monkeypatch):
     ("options", "error", "message"),
     [
         ({"kind": "robust"}, ValueError, "kind must be one of"),
-        ({"params": None}, ValueError, "needs params"),
+        ({"params": None}, TypeError, "params is missing"),
         ({"params": {"theta": np.nan}}, ValueError, "theta is NaN"),
         ({"kind": "sandwich"}, TypeError, "needs the method row_loglik"),
         ({"kind": "bootstrap"}, TypeError, "needs the method resample"),

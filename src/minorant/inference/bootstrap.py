@@ -11,7 +11,7 @@ from minorant.engine.progress import showing_progress
 from minorant.engine.result import AscentError
 from minorant.inference.surface import flatten
 from minorant.params.errors import ConvergenceWarning, warn
-from minorant.params.trees import Array, Params, leaves, tree_map
+from minorant.params.trees import Array, Params, leaves, overlay
 
 
 def replicates(
@@ -34,7 +34,7 @@ def replicates(
                 failures[fit.status] += 1
                 continue
             aligned = _keeping_held(model, align(fit.params, params), fit.params)
-            sound.append(flatten(tree_map(lambda _, leaf: leaf, params, aligned)))
+            sound.append(flatten(overlay(params, aligned)))
     if failures:
         causes = ", ".join(f"{cause}: {count}" for cause, count in failures.items())
         message = f"{failures.total()} of {n_boot} bootstrap refits failed ({causes})"

@@ -1,54 +1,42 @@
 """The set that a fit really lies in: constraints left undeclared, and entries on their bounds."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from minorant.engine.model import constraints, held
-from minorant.engine.point import Evaluator, Point
+from minorant.engine.point import Point
+from minorant.engine.stationarity import Objective, acts_as_probabilities, safely
 from minorant.params.constraints import Constraint, PositiveDefinite, Simplex
 from minorant.params.layout import UNDECLARED, constraints_of
 from minorant.params.trees import Array, Params, Path, from_leaves, leaves
 
 _NEAR = 1e-3  # of the range of a probability
+_NOTHING = 1e-150  # a share whose logarithm is still finite
 _NO_LOSS = 1e-4  # of log-likelihood
 
 
-class _Probe:
-    """How much the objective, over `unit`, rises when one leaf takes another value."""
-
-    def __init__(self, model: Any, data: Any, point: Point, unit: float) -> None:
-        self._evaluator, self._point, self._unit = Evaluator(model, data), point, unit
-
-    def __call__(self, path: Path, value: Array) -> float:
-        params = from_leaves(leaves(self._point.params) | {path: value[()]})
-        try:
-            with np.errstate(all="ignore"):
-                rise = self._evaluator.at(params).objective - self._point.objective
-        except (ArithmeticError, ValueError):
-            return -np.inf
-        return rise / self._unit if np.isfinite(rise) else -np.inf
-
-
-def evident_constraints(model: Any, data: Any, point: Point, unit: float) -> Params:
+def evident_constraints(model: Any, data: Any, point: Point) -> Params:
     """The declared constraints, with the sums of 1 and the symmetry that the M-step keeps."""
-    found, probe = (
-        constraints_of(point.params, constraints(model)),
-        _Probe(model, data, point, unit),
-    )
+    found, objective = constraints_of(point.params, constraints(model)), _objective(model, data)
     simplex, definite = Simplex(), PositiveDefinite()
     for path, leaf in leaves(point.params).items():
         value = np.asarray(leaf)
         if found[path] is not UNDECLARED or value.ndim == 0:
             continue
         both = value, np.asarray(leaves(point.image)[path], dtype=float)
-        # A sum of 1 may be chance. It is a constraint if the likelihood pulls against it.
-        if not any(map(simplex.violation, both)) and probe(path, value * (1 - 1e-6)) < -1e-7:
+        sums_to_one = not any(map(simplex.violation, both))  # which may be chance
+        if sums_to_one and acts_as_probabilities(objective, point.params, path):
             found[path] = simplex
         elif value.shape[-1] > 1 and not any(map(definite.violation, both)):
             found[path] = definite
     return from_leaves(found)
+
+
+def _objective(model: Any, data: Any) -> Objective:
+    return lambda params: Point(model, params, data).objective
 
 
 def on_boundary(model: Any, data: Any, point: Point, declared: Params, unit: float) -> Params:
@@ -57,46 +45,65 @@ def on_boundary(model: Any, data: Any, point: Point, declared: Params, unit: flo
     EM only approaches a bound, so no distance marks it: a probability of 1e-7 may be real. An
     entry is on its bound if nothing is lost by moving it there.
     """
-    probe, fixed, masks = _Probe(model, data, point, unit), leaves(held(model)), {}
+    values, fixed, objective = leaves(point.params), leaves(held(model)), _objective(model, data)
+
+    def loses(path: Path, value: Array) -> bool:
+        there = safely(objective, from_leaves(values | {path: value[()]}))
+        return not there > point.objective - _NO_LOSS * unit
+
+    masks = {}
     for path, constraint in leaves(declared).items():
-        value = np.asarray(leaves(point.params)[path], dtype=float)
+        value = np.asarray(values[path], dtype=float)
         is_free = ~np.broadcast_to(fixed.get(path, False), value.shape)
-        if isinstance(constraint, Simplex):
-            is_free = is_free & constraint.support
-        mask = np.array(is_free & constraint.on_boundary(value))
-        bound = np.where(
-            constraint.upper - value < value - constraint.lower, constraint.upper, constraint.lower
-        )
-        if isinstance(constraint, Simplex):
-            bound = np.zeros(value.shape)  # an entry reaches 1 only when the others reach 0
-        near = abs(value - bound) < _NEAR * (constraint.upper - constraint.lower)
-        for i in np.flatnonzero(near & is_free & ~mask):
-            rise = _rise_along(probe, path, constraint, value, i, bound.flat[i])
-            mask.flat[i] = rise(1e-3) > -_NO_LOSS and _matters(rise, constraint)
-        if isinstance(constraint, Simplex):
-            alone = (is_free & ~mask).sum(axis=-1, keepdims=True) == 1
-            mask |= is_free & alone & mask.any(axis=-1, keepdims=True)
-        masks[path] = mask
+        masks[path] = _leaf_on_boundary(constraint, value, is_free, partial(loses, path))
     return from_leaves(masks)
 
 
-def _rise_along(
-    probe: _Probe, path: Path, constraint: Constraint, value: Array, i: Any, bound: float
-) -> Callable[[float], float]:
-    """The rise as a function of the factor on the distance of entry `i` from its bound."""
+def _leaf_on_boundary(
+    constraint: Constraint, value: Array, is_free: Array, loses: Callable[[Array], bool]
+) -> Array:
+    lower, upper = constraint.lower, constraint.upper
+    bounds = np.where(upper - value < value - lower, upper, lower)
+    is_simplex = isinstance(constraint, Simplex)
+    if isinstance(constraint, Simplex):
+        # An entry reaches 1 only when the others reach 0.
+        is_free, bounds = is_free & constraint.support, np.zeros(value.shape)
 
-    def rise(factor: float) -> float:
-        moved = value.copy()
-        moved.flat[i] = bound + factor * (value.flat[i] - bound)
-        if isinstance(constraint, Simplex):
-            moved /= moved.sum(axis=-1, keepdims=True)
-        return probe(path, moved)
+    def moved(i: Any, factor: float) -> Array:
+        """`value`, with the distance of entry `i` from its bound multiplied."""
+        result = value.copy()
+        result.flat[i] = bounds.flat[i] + factor * (float(value.flat[i]) - float(bounds.flat[i]))
+        return result / result.sum(axis=-1, keepdims=True) if is_simplex else result
 
-    return rise
+    mask = np.array(is_free & constraint.on_boundary(value))
+    for i in np.flatnonzero(is_free & ~mask & (abs(value - bounds) < _NEAR * (upper - lower))):
+        mask.flat[i] = not loses(moved(i, 1e-3))
+        # On a half-line nothing is near or far, so the entry may simply have no effect.
+        if mask.flat[i] and np.isinf(upper - lower):
+            mask.flat[i] = any(loses(moved(i, 10.0**power)) for power in (2, 8, 32, 128, 256))
+    if is_simplex:
+        alone = (is_free & ~mask).sum(axis=-1, keepdims=True) == 1
+        mask |= is_free & alone & mask.any(axis=-1, keepdims=True)
+    return mask
 
 
-def _matters(rise: Callable[[float], float], constraint: Constraint) -> bool:
-    """A positive entry has no scale on which to be near 0, so it may just have no effect."""
-    if np.isfinite(constraint.upper - constraint.lower):
-        return True
-    return any(rise(10.0**power) < -_NO_LOSS for power in (2, 8, 32, 128, 300))
+def emptied(model: Any, params: Params, declared: Params, bounded: Params) -> Params | None:
+    """`params` with the shares that run to 0 taken there; None if there are none.
+
+    Otherwise a class with a trace of weight would seem to tell of its own parameters.
+    """
+    values, masks, fixed, changed = leaves(params), leaves(bounded), leaves(held(model)), {}
+    for path, constraint in leaves(declared).items():
+        value = values[path]
+        if isinstance(constraint, Simplex) and (empty := masks[path] & (value < _NEAR)).any():
+            kept = np.where(empty, np.minimum(value, _NOTHING), value)
+            heirs = np.where(empty | fixed.get(path, False), 0.0, value)
+            heirs /= heirs.sum(axis=-1, keepdims=True) + _NOTHING
+            changed[path] = kept + heirs * (value - kept).sum(axis=-1, keepdims=True)
+    return from_leaves(values | changed) if changed else None
+
+
+def has_vanishing_scale(declared: Params, bounded: Params) -> bool:
+    """Whether an entry on the boundary could be a variance."""
+    masks = leaves(bounded)
+    return any(np.isinf(c.upper) and masks[path].any() for path, c in leaves(declared).items())

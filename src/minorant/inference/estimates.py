@@ -7,7 +7,7 @@ import numpy as np
 
 from minorant.inference.information import listing
 from minorant.inference.surface import flatten
-from minorant.params.constraints import PositiveDefinite
+from minorant.params.constraints import PositiveDefinite, Simplex
 from minorant.params.trees import Array, Params, from_leaves, leaves, name_of
 
 if TYPE_CHECKING:
@@ -110,11 +110,12 @@ class Inference:
         return from_leaves(shaped)
 
     def _ranges(self) -> list[Array]:
-        """For each entry, its least and greatest value, and whether it mirrors no other."""
+        """For each entry, its least and greatest value, and whether it is worth listing."""
         parts, constraints = [], leaves(self.constraints)
         for path, leaf in leaves(self.params).items():
             constraint, shape = constraints[path].unstructured, np.shape(leaf)
-            ranges: tuple[Any, ...] = constraint.lower, constraint.upper, True
+            exists = constraint.support if isinstance(constraint, Simplex) else True
+            ranges: tuple[Any, ...] = constraint.lower, constraint.upper, exists
             if isinstance(constraint, PositiveDefinite):
                 d = shape[-1]
                 ranges = np.where(np.eye(d), 0.0, -np.inf), np.inf, np.tri(d, dtype=bool)

@@ -1,19 +1,25 @@
 """`infer`: standard errors and intervals for any model."""
 
 from collections.abc import Iterable
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from minorant.engine.fit import as_params, check_count, checked, generator
+from minorant.engine.fit import bind_at, generator
 from minorant.engine.fixed import holding
 from minorant.engine.loop import Settings, climb
-from minorant.engine.model import bind, held, project
+from minorant.engine.model import held, project
 from minorant.engine.point import Point
 from minorant.engine.progress import showing_progress
 from minorant.engine.result import Result
 from minorant.inference.bootstrap import replicates
-from minorant.inference.boundary import evident_constraints, on_boundary
+from minorant.inference.boundary import (
+    emptied,
+    evident_constraints,
+    has_vanishing_scale,
+    on_boundary,
+)
 from minorant.inference.estimates import Inference, entry_names
 from minorant.inference.information import (
     Information,
@@ -26,7 +32,7 @@ from minorant.inference.sandwich import sampling_weights, score_variance
 from minorant.inference.surface import Surface, flatten
 from minorant.params.errors import ConvergenceWarning, IdentifiabilityWarning, warn
 from minorant.params.layout import Layout, masks_of
-from minorant.params.trees import Params, from_leaves, leaves, tree_map
+from minorant.params.trees import Params, from_leaves, leaves, overlay
 
 _KINDS = ("observed", "sandwich", "bootstrap")
 _NEAR_MAXIMUM = 0.01  # of log-likelihood, which is a seventh of a standard error
@@ -40,6 +46,7 @@ def infer(
     params: Params | Result | None = None,
     kind: str = "observed",
     *,
+    sample_weight: Any = None,
     fixed: str | Iterable[Any] | Params | None = None,
     n_boot: int = 200,
     random_state: Any = 0,
@@ -55,7 +62,7 @@ def infer(
     kind : "observed" inverts the observed information, and counts weights as repeated rows.
         "sandwich" needs `row_loglik`, takes weights as sampling weights, and holds for a wrong
         model too. "bootstrap" needs `resample`, and refits `n_boot` times from `params`.
-    fixed : what the fit held, as in `em`.
+    sample_weight, fixed : those of the fit, as in `em`.
     random_state : a seed or a generator, for the bootstrap.
     verbose : as in `em`.
 
@@ -66,17 +73,13 @@ def infer(
     """
     if kind not in _KINDS:
         raise ValueError(f"kind must be one of {', '.join(map(repr, _KINDS))}, not {kind!r}")
-    check_count("n_boot", n_boot)
-    if n_boot < 2:
-        raise ValueError("n_boot must be 2 or more")
-    bound, data = bind(model, data)
-    if params is None and (params := getattr(model, "params_", None)) is None:
-        raise ValueError("infer needs params: the fitted parameters, or the result of em")
-    params = checked(bound, as_params(params.params if isinstance(params, Result) else params))
-    if fixed:
-        bound = holding(bound, _either(held(bound), masks_of(fixed, params)))
+    if not isinstance(n_boot, Integral) or n_boot < 2:
+        raise ValueError(f"n_boot must be a whole number, 2 or more, not {n_boot!r}")
+    given = params.params if isinstance(params, Result) else params
+    model, data, params = bind_at(model, data, given, sample_weight)
+    model = holding(model, masks_of(fixed, params))
     with showing_progress(verbose):
-        inference = _infer(bound, data, params, kind, n_boot, generator(random_state))
+        inference = _infer(model, data, params, kind, n_boot, generator(random_state))
     _announce(inference)
     return inference
 
@@ -90,10 +93,17 @@ def _infer(
     weights = sampling_weights(model, data, given) if kind == "sandwich" else None
     unit = _unit(model, data) if weights is None else float(weights[weights > 0].mean())
     point, gain, is_fixed_point = _polished(model, data, given, unit)
-    declared = evident_constraints(model, data, point, unit)
+    declared = evident_constraints(model, data, point)
     bounded = on_boundary(model, data, point, declared, unit)
+    if is_fixed_point and (cleared := emptied(model, point.params, declared, bounded)):
+        there = Point(model, cleared, data)
+        if there.objective > point.objective - _NEAR_MAXIMUM * unit:
+            point, _, is_fixed_point = _polished(model, data, there, unit)
     layout = Layout(point.params, declared, _either(held(model), bounded))
-    surface = Surface(model, data, point, layout, unit)
+    vanishing = has_vanishing_scale(declared, bounded)
+    surface = Surface(model, data, point, layout, unit, doubt_q=vanishing)
+    if vanishing and not surface.uses_q:
+        is_fixed_point = False  # beside a variance of 0, EM may only have stalled
     try:
         found = information(surface, entry_names(params), is_fixed_point)
         rate = convergence_rate(surface)
@@ -105,7 +115,7 @@ def _infer(
         found, rate = Information(np.empty((0, 0)), 0.0, nowhere, nowhere, nowhere), np.nan
     _warn_off_maximum(max(gain, found.gain_left), found)
 
-    refits, failures = None, {}  # type: Any, dict[str, int]
+    refits, failures = None, dict[str, int]()
     if kind == "bootstrap":
         refits, failures = replicates(model, data, params, n_boot, rng, _REFIT_TOL * unit)
         cov = np.atleast_2d(np.cov(refits - refits[0], rowvar=False))
@@ -141,8 +151,7 @@ def _polished(model: Any, data: Any, given: Point, unit: float) -> tuple[Point, 
     gain = (fit.objective - given.objective) / unit
     if gain > _NEAR_MAXIMUM:
         return given, gain, False
-    in_order = tree_map(lambda _, leaf: leaf, given.params, fit.params)
-    return Point(model, as_params(in_order), data), gain, fit.status != "max_iter"
+    return Point(model, overlay(given.params, fit.params), data), gain, fit.status != "max_iter"
 
 
 def _either(masks: Params, others: Params) -> Params:

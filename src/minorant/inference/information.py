@@ -33,9 +33,8 @@ class Information(NamedTuple):
 
 def information(surface: Surface, names: list[str], is_fixed_point: bool) -> Information:
     gradient, hessian = surface.derivatives()
-    broken = ~np.isfinite(hessian.diagonal())
-    if not np.isfinite(hessian).all():
-        broken = broken if broken.any() else ~np.isfinite(hessian).all(axis=0)
+    if (failed := ~np.isfinite(hessian)).any():
+        broken = np.diag(failed) if failed.trace() else np.any(failed, axis=0)
         raise UnexplainedSlope(
             f"the likelihood is not finite beside the fit, in {_culprits(surface, broken, names)}: "
             "declare the constraints on them, so that a bound can be recognised"
@@ -89,12 +88,12 @@ def _moved_by(surface: Surface, directions: Array) -> Array:
     return along > _LOADING * np.linalg.norm(surface.jacobian, axis=1)
 
 
-def _culprits(surface: Surface, coordinates: Array, names: list[str]) -> str:
+def _culprits(surface: Surface, coordinates: Any, names: list[str]) -> str:
     moved = surface.jacobian[:, coordinates].any(axis=1)
     return listing([names[i] for i in np.flatnonzero(moved)])
 
 
-def listing(names: Any, most: int = 8) -> str:
+def listing(names: list[str], most: int = 8) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 

@@ -13,6 +13,7 @@ from minorant.params.layout import Layout
 from minorant.params.trees import Array, Params, leaves
 
 _SHORT_STEP = 1e-3  # in widths
+_TOO_STEEP = 100.0  # a ratio of widths
 _LEAST_ULPS = 1e4  # in a step, so that a large offset does not round it away
 
 
@@ -26,16 +27,26 @@ class Surface:
 
     A move is in widths: 1 in a coordinate is about its standard error, were all else known, the
     latent variables included. So nothing here depends on the units or the offset of the data.
+
+    Beside a variance of 0, Q is so much steeper than L that its rounding hides L's curvature.
+    `doubt_q` asks to look for that, and then to do without Q.
     """
 
-    def __init__(self, model: Any, data: Any, point: Point, layout: Layout, unit: float) -> None:
+    def __init__(
+        self, model: Any, data: Any, point: Point, layout: Layout, unit: float, doubt_q: bool
+    ) -> None:
         self.model, self.data, self.layout, self.unit = model, data, layout, unit
         self.size, self.height = layout.size, point.objective / unit
         self._centre = layout.to_free(point.params)
         self._objective = self._scaled(lambda at: Point(model, at, data).objective)
-        self._has_q = getattr(model, "expected_loglik", None) is not None
-        guide = self._bound(point.stats) if self._has_q else self._objective
+        self.uses_q = getattr(model, "expected_loglik", None) is not None
+        self._uses_gradient = getattr(model, "expected_gradient", None) is not None
+        guide = self._bound(point.stats) if self.uses_q else self._objective
         self._widths = guide.widths(self._centre)
+        if doubt_q and self.uses_q:
+            widths = self._objective.widths(self._centre)
+            if (widths > _TOO_STEEP * self._widths).any():
+                self._widths, self.uses_q, self._uses_gradient = widths, False, False
         self.resolution = np.spacing(abs(self._centre)) / self._widths
         least = np.minimum(_LEAST_ULPS * self.resolution, 1.0)
         # A first difference can take short steps. A second must outgrow the rounding of L.
@@ -80,9 +91,9 @@ class Surface:
     def derivatives(self) -> tuple[Array, Array]:
         """The gradient (p,) and the Hessian (p, p); not finite where the model fails."""
         with np.errstate(all="ignore"):
-            if getattr(self.model, "expected_gradient", None) is not None:
+            if self._uses_gradient:
                 return self._from_gradient_of_q()
-            if self._has_q:
+            if self.uses_q:
                 return self._from_q()
             return differences(self, self._long_steps)
 
