@@ -68,6 +68,10 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
     def _simulate(self, table: Table, rng: np.random.Generator) -> Table:
         """Data from the fitted model, with the size, the gaps and the given columns of `table`."""
 
+    def _n_structured_columns(self, table: Table) -> int:
+        """How many columns `covariance_type` applies to."""
+        return len(table.columns)
+
     @property
     def _settings(self) -> Settings:
         return Settings(self.tol, self.max_iter, self.accelerate)

@@ -6,7 +6,7 @@ from typing import Any
 from minorant.data.table import Table
 from minorant.estimators.mixture_base import MixtureEstimator
 from minorant.families.base import Family
-from minorant.families.choice import choose_family
+from minorant.families.choice import choose_family, open_gaussians
 from minorant.families.from_params import family_of_params
 from minorant.families.product import Product
 from minorant.params.trees import Params
@@ -23,6 +23,8 @@ class Mixture(MixtureEstimator):
         out, and with None all, get the family that their type suggests. Text, booleans,
         categories, numbers with two values and whole numbers with up to 7 are categorical, and
         the other numbers are jointly Gaussian.
+    covariance_type : the structure of Gaussian columns, where `family` leaves it at "full"; see
+        `GaussianMixture`.
     tol : the log-likelihood left to gain, in total, at which to stop. With 0, exactly `max_iter`
         steps run.
     max_iter : the most steps in a run. With 0, the start is only evaluated.
@@ -54,6 +56,7 @@ class Mixture(MixtureEstimator):
         n_components: int = 1,
         family: Any = None,
         *,
+        covariance_type: str = "full",
         tol: float = 1e-6,
         max_iter: int = 10_000,
         n_init: int | str = "auto",
@@ -67,6 +70,7 @@ class Mixture(MixtureEstimator):
     ) -> None:
         self.n_components = n_components
         self.family = family
+        self.covariance_type = covariance_type
         self.tol = tol
         self.max_iter = max_iter
         self.n_init = n_init
@@ -79,7 +83,12 @@ class Mixture(MixtureEstimator):
         self.verbose = verbose
 
     def _family(self, table: Table) -> Family:
-        return choose_family(self.family, table)
+        return choose_family(self.family, table, self.covariance_type)
+
+    def _n_structured_columns(self, table: Table) -> int:
+        return sum(
+            len(part.columns) for part in open_gaussians(choose_family(self.family, table)).values()
+        )
 
     def _family_of(self, params: Params, columns: Any) -> tuple[Family, Sequence[Hashable]]:
         return family_of_params(self.family, params, columns)

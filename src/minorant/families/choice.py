@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,9 @@ def as_family(given: Any) -> Family:
         given = alike.get(given.lower().replace("_", ""), given)
     if not (isinstance(given, type) and issubclass(given, Family)):
         raise ValueError(f"{given!r} is no family. The families are: {', '.join(known)}")
+    if needed := [p.name for p in signature(given).parameters.values() if p.default is p.empty]:
+        call = f"{given.__name__}({', '.join(f'{name}=...' for name in needed)})"
+        raise ValueError(f"the family needs arguments: pass minorant.families.{call}")
     return given()
 
 
@@ -39,11 +44,12 @@ def _snake_case(name: str) -> str:
     return re.sub(r"\B([A-Z])", r"_\1", name).lower()
 
 
-def choose_family(given: Any, source: Source) -> Product:
+def choose_family(given: Any, source: Source, covariance: str = "full") -> Product:
     """The family that `family=given` means for this data, not yet bound to it.
 
     A dict gives families to some columns. The others, and with None all, get the family that
-    their type suggests, under the keys "gaussian" and "categorical".
+    their type suggests, under the keys "gaussian" and "categorical". `covariance` is the structure
+    of the `open_gaussians`.
     """
     columns = source.columns
     if given is None or isinstance(given, Mapping):
@@ -52,7 +58,7 @@ def choose_family(given: Any, source: Source) -> Product:
         family = as_family(given)
         parts = {name_of_family(family): Part(family, list(range(len(columns))))}
     taken = {j for part in parts.values() for j in part.columns}
-    remarks = []
+    remarks: list[str] = []
     if rest := [j for j in range(len(columns)) if j not in taken]:
         are_categories, remarks = _suggest(source.select(rest))
         for key, wanted in ("gaussian", False), ("categorical", True):
@@ -60,7 +66,18 @@ def choose_family(given: Any, source: Source) -> Product:
                 j for j, is_so in zip(rest, are_categories, strict=True) if is_so == wanted
             ]:
                 parts[f"other {key}" if key in parts else key] = Part(as_family(key), chosen)
-    return Product(parts, [*remarks, *_doubts_about_levels(columns)])
+    product = Product(parts, [*remarks, *_doubts_about_levels(columns)])
+    structured = {
+        key: Part(replace(family, covariance=covariance), own)  # type: ignore[type-var]
+        for key, (family, own) in open_gaussians(product).items()
+    }
+    return replace(product, parts=parts | structured)
+
+
+def open_gaussians(product: Product) -> dict[Hashable, Part]:
+    """The parts whose covariance structure was left at its default."""
+    parts = product.parts.items()
+    return {key: part for key, part in parts if getattr(part.family, "covariance", "") == "full"}
 
 
 def columns_of(key: Any, names: Sequence[Hashable] = ()) -> list[Hashable]:

@@ -1,0 +1,68 @@
+"""A parametric bootstrap test of K components against K + 1 (McLachlan 1987).
+
+The likelihood ratio has no χ² law here, since K lies on the boundary of the larger model.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from minorant.data.convert import as_table
+from minorant.data.table import Table
+from minorant.data.threads import one_blas_thread
+from minorant.engine.fit import check_count, generator
+from minorant.engine.progress import showing_progress
+from minorant.estimators.base import Estimator
+from minorant.params.trees import Array
+
+
+@dataclass(frozen=True)
+class LikelihoodRatioTest:
+    """`statistic` is twice the gain from K to K + 1, and `replicates` the same on simulated data.
+
+    A degenerate fit of K + 1 is no evidence against K, and counts as a gain of 0.
+    """
+
+    statistic: float
+    p_value: float
+    replicates: Array = field(repr=False)
+    null: Any
+    alternative: Any
+
+
+def bootstrap_lrt(
+    estimator: Estimator,
+    X: Any,
+    *,
+    sample_weight: Any = None,
+    n_boot: int = 199,
+    random_state: Any = 0,
+) -> LikelihoodRatioTest:
+    """Test `estimator.n_components` against one more, on `n_boot` samples from the smaller fit.
+
+    The data and the samples get the same search. The least p-value is 1 / (n_boot + 1).
+    """
+    check_count("n_boot", n_boot)
+    table, rng = as_table(X, sample_weight, n_jobs=estimator.n_jobs), generator(random_state)
+    if table.weights is not None and (table.weights % 1).any():
+        raise ValueError("the bootstrap test counts weights as repeated rows: give whole numbers")
+    with one_blas_thread(), showing_progress(estimator.verbose) as progress:
+        statistic, null, alternative = _compare(estimator, table)
+        replicates = np.empty(n_boot)
+        for i in range(n_boot):
+            progress.count("Bootstrap", i, n_boot)
+            replicates[i] = _compare(null, null._simulate(table, rng))[0]
+    null._announce()
+    p_value = (1 + np.count_nonzero(replicates >= statistic)) / (n_boot + 1)
+    return LikelihoodRatioTest(statistic, p_value, replicates, null, alternative)
+
+
+def _compare(estimator: Estimator, table: Table) -> tuple[float, Any, Any]:
+    null = clone(estimator)
+    alternative = clone(estimator).set_params(n_components=estimator.n_components + 1)
+    null._fit_among(table, [], brief=False)
+    alternative._fit_among(table, [null], brief=False)
+    gain = 0.0 if alternative.result_.degeneracies else alternative.loglik_ - null.loglik_
+    return 2 * max(gain, 0.0), null, alternative

@@ -1,0 +1,161 @@
+"""`select`: choosing the number of components, and any other option, by a criterion."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from minorant.data.convert import as_table
+from minorant.data.table import Table
+from minorant.data.threads import one_blas_thread
+from minorant.engine.fit import check_count, generator
+from minorant.engine.progress import Progress, showing_progress
+from minorant.estimators.base import Estimator, warn_of_fractional_weights
+from minorant.estimators.grid import Cell, Grid, cells_of
+from minorant.inference import criteria
+from minorant.report.selection import plot_criterion, summarize_selection
+from minorant.report.summary import Text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CRITERIA = ("bic", "icl", "aic", "heldout")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """`best` is the chosen fit. `fits` go with the rows of `table`, and are None where one failed."""
+
+    best: Any
+    criterion: str
+    records: list[dict[str, Any]]
+    fits: list[Any]
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each cell: the best first, and regular fits before degenerate or failed ones."""
+        import pandas as pd
+
+        return pd.DataFrame(self.records)
+
+    def summary(self, n_shown: int = 10) -> Text:
+        return summarize_selection(self.records, self.criterion, n_shown)
+
+    def plot(self, ax: Any = None) -> Any:
+        """The criterion against K, with a line for each choice of the other options."""
+        return plot_criterion(self.records, self.criterion, ax)
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+
+def select(
+    estimator: Estimator,
+    X: Any,
+    *,
+    criterion: str = "bic",
+    sample_weight: Any = None,
+    n_searched: int = 10,
+    n_folds: int = 5,
+    **grid: Any,
+) -> Selection:
+    """Fit `estimator` with every combination of the options in `grid`, and choose one.
+
+    Parameters
+    ----------
+    criterion : "bic", "icl", "aic", or "heldout": −2 × the log-likelihood of rows left out of the
+        fit, over `n_folds` folds. Lower is better, and a regular fit beats a degenerate one.
+    n_searched : every cell gets a brief search, seeded by its neighbours' fits. So many of the
+        best cells then get the estimator's full search.
+    grid : lists of values for the estimator's options. `n_components` is 1 to 9 unless given, and
+        `covariance_type="all"` stands for all the structures.
+    """
+    if not isinstance(estimator, Estimator):
+        raise TypeError(f"select takes one of minorant's estimators, not {estimator!r}")
+    if (criterion := str(criterion).lower()) not in _CRITERIA:
+        raise ValueError(f"criterion must be one of {_CRITERIA}, not {criterion!r}")
+    check_count("n_searched", n_searched)
+    table = as_table(X, sample_weight, n_jobs=estimator.n_jobs)
+    cells = cells_of(estimator, {"n_components": range(1, 10)} | grid, table)
+
+    def fitted_grid(rows: Table, progress: Progress, task: str) -> Grid:
+        name = "aic" if criterion == "heldout" else criterion  # which it tends to, in large samples
+        fitted = Grid(estimator, cells, lambda fit: _figures(fit, rows)[name], n_searched)
+        fitted.fit(rows, progress, task)
+        return fitted
+
+    with one_blas_thread(), showing_progress(estimator.verbose) as progress:
+        whole = fitted_grid(table, progress, "Selecting")
+        if not whole.ranked():
+            raise ValueError(whole.cells[0].reason)
+        records = [_record(cell, table) for cell in whole.cells]
+        if criterion == "heldout":
+            folds = _folds(table, n_folds, generator(estimator.random_state))
+            for i, (training, held_out) in enumerate(folds):
+                fold = fitted_grid(training, progress, f"Fold {i + 1} of {n_folds}")
+                for record, cell in zip(records, fold.cells, strict=True):
+                    _add_held_out(record, cell, held_out)
+        else:
+            warn_of_fractional_weights(table)
+
+    def rank(i: int) -> tuple[bool, bool, float]:
+        score = records[i][criterion]
+        return math.isnan(score), not whole.cells[i].is_regular, score
+
+    order = sorted(range(len(records)), key=rank)
+    if math.isnan(records[order[0]][criterion]):
+        raise ValueError(f"no model could be scored: {records[order[0]]['reason']}")
+    fits = [whole.cells[i].fit for i in order]
+    fits[0]._announce()
+    return Selection(fits[0], criterion, [records[i] for i in order], fits)
+
+
+def _figures(fit: Any, table: Table) -> dict[str, float]:
+    loglik, n_parameters, n_rows = fit.loglik_, fit.n_parameters_, fit.n_rows_
+    classes = fit._classes_on(table)
+    return {
+        "loglik": loglik,
+        "n_parameters": n_parameters,
+        "bic": criteria.bic(loglik, n_parameters, n_rows),
+        "icl": criteria.icl(loglik, n_parameters, n_rows, classes.doubt),
+        "aic": criteria.aic(loglik, n_parameters),
+        "relative_entropy": criteria.relative_entropy(classes.entropy, n_rows, fit.n_components),
+        "smallest_class": classes.smallest_share,
+    }
+
+
+def _record(cell: Cell, table: Table) -> dict[str, Any]:
+    names = ("loglik", "n_parameters", "bic", "icl", "aic", "relative_entropy", "smallest_class")
+    return {
+        **cell.options,
+        **(_figures(cell.fit, table) if cell.fit else dict.fromkeys(names, math.nan)),
+        "status": cell.fit.result_.status if cell.fit else "failed",
+        "search": "full" if cell.is_searched else "brief",
+        "reason": cell.reason,
+    }
+
+
+def _folds(table: Table, n_folds: int, rng: np.random.Generator) -> list[tuple[Table, Table]]:
+    """Pairs of training and held-out rows. The repeats of a row are dealt out one by one."""
+    if not isinstance(n_folds, int) or not 2 <= n_folds <= table.total_weight / table.unit_weight:
+        raise ValueError(f"n_folds must be from 2 to the number of rows, not {n_folds!r}")
+    weights = table.row_weights
+    if table.weights is not None and table.unit_weight == 1:
+        shares = rng.multinomial(weights.astype(int), np.full(n_folds, 1 / n_folds)).T
+    else:
+        shares = weights * (rng.permutation(table.n_rows) % n_folds == np.arange(n_folds)[:, None])
+    return [
+        (replace(table, weights=weights - share), replace(table, weights=share.astype(float)))
+        for share in shares
+    ]
+
+
+def _add_held_out(record: dict[str, Any], cell: Cell, held_out: Table) -> None:
+    try:
+        if cell.fit is None:
+            raise ValueError(cell.reason)
+        deviance = -2 * cell.fit._loglik(held_out)
+    except ValueError as error:
+        deviance, record["reason"] = math.nan, record["reason"] or f"in a fold, {error}"
+    record["heldout"] = record.get("heldout", 0.0) + deviance
