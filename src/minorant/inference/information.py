@@ -100,9 +100,9 @@ def listing(names: list[str], most: int = 8) -> str:
 
 def convergence_rate(surface: Surface, max_passes: int = 25) -> float:
     """The largest eigenvalue of the Jacobian of the EM map, by Arnoldi's iteration."""
-    count, steps = min(surface.size, max_passes), surface.steps
-    if count == 0:
+    if (count := min(surface.size, max_passes)) == 0:
         return 0.0
+    step = surface.steps.max()  # for all, since the rounding of one coordinate reaches the others
     origin = surface.em_step(np.zeros(surface.size))
     basis, images = np.zeros((2, count, surface.size))
     vector = np.random.default_rng(0).normal(size=surface.size)
@@ -112,7 +112,7 @@ def convergence_rate(surface: Surface, max_passes: int = 25) -> float:
         if not (length := np.linalg.norm(vector)) > 1e-9:
             break
         basis[k] = vector / length
-        vector = images[k] = (surface.em_step(basis[k] * steps) - origin) / steps
+        vector = images[k] = (surface.em_step(basis[k] * step) - origin) / step
     if not np.isfinite(images).all():
         return np.nan
     return float(abs(np.linalg.eigvals(basis @ images.T)).max())
