@@ -1,5 +1,6 @@
 """`check_model`: which step of a model is wrong."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,20 +53,14 @@ def check_model(
     """
     bound, bound_data, params = bind_at(model, data, params, sample_weight)
     checker = _Checker(bound, bound_data, data)
-    params = project(bound, params)
-    for number in range(1, min(_WATCHED_STEPS, max_iter) + 1):
-        params = checker.step(params, number)
-    try:
-        result = climb(bound, bound_data, params, Settings(max_iter=max_iter))
-    except AscentError as error:
-        checker.step(error.result.params, _WATCHED_STEPS + error.result.n_iter + 1)
-        raise ModelError("m_step", f"fails on the way to the maximum. {error}") from None
-    checker.step(result.params, _WATCHED_STEPS + result.n_iter + 1)
-    if result.converged:
-        checker.fixed_point(result.params)
-    else:
+    limit = checker.run(project(bound, params), max_iter)
+    if limit is None:
         message = f"EM did not converge in max_iter={max_iter} steps, so its limit is unchecked"
         warn(message, ConvergenceWarning)
+        return
+    # A faulty update can starve its own class, and then leaves no trace at the limit.
+    for relabelled in checker.relabellings(limit):
+        checker.run(Point(bound, relabelled, bound_data).image, max_iter)
 
 
 class _Checker:
@@ -77,7 +72,34 @@ class _Checker:
             "posterior" if getattr(model, "log_prior", None) else "likelihood"
         )
 
-    def step(self, params: Params, number: int) -> Params:
+    def run(self, params: Params, max_iter: int) -> Params | None:
+        """Examine EM from `params`, and return its limit if it reaches one."""
+        for number in range(1, min(_WATCHED_STEPS, max_iter) + 1):
+            params = self._step(params, number)
+        try:
+            result = climb(self._model, self._data, params, Settings(max_iter=max_iter))
+        except AscentError as error:
+            self._step(error.result.params, _WATCHED_STEPS + error.result.n_iter + 1)
+            raise ModelError("m_step", f"fails on the way to the maximum. {error}") from None
+        self._step(result.params, _WATCHED_STEPS + result.n_iter + 1)
+        if not result.converged:
+            return None
+        self._fixed_point(result.params)
+        return result.params
+
+    def relabellings(self, params: Params) -> list[Params]:
+        """If a class has vanished, the same fit with its classes in other places."""
+        vectors = [np.asarray(leaf) for leaf in leaves(params).values() if np.ndim(leaf) == 1]
+        size = next((len(v) for v in vectors if v.size and 0 <= v.min() < 1e-6 * v.max()), 0)
+
+        def rolled(leaf: Any, shift: int) -> Any:
+            return np.roll(leaf, shift, axis=0) if np.shape(leaf)[:1] == (size,) else leaf
+
+        height = self._objective(params)
+        others = [tree_map(partial(rolled, shift=shift), params) for shift in range(1, size)]
+        return [at for at in others if abs(safely(self._objective, at) - height) < 1e-6]
+
+    def _step(self, params: Params, number: int) -> Params:
         """Examine the step from `params`, and return where it leads."""
         here = self._e_step(params, number)
         image = self._m_step(here, number)
@@ -233,7 +255,7 @@ class _Checker:
             hint = _OR_E_STEP * (q_gain is None)
             raise ModelError("m_step", f"does not raise Q: {fall}{hint}")
 
-    def fixed_point(self, params: Params) -> None:
+    def _fixed_point(self, params: Params) -> None:
         point = Point(self._model, params, self._data)
         judge = getattr(self._model, "degeneracies", None)
         if judge and judge(params, point.stats, self._data):

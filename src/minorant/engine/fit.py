@@ -89,12 +89,22 @@ def _starts(
     model: Model, data: Any, given: list[Params], n_init: int, rng: np.random.Generator
 ) -> list[Params]:
     """The given starts, completed by the model's own where they are partial, then random ones."""
-    draw = getattr(model, "start", None)
-    starts = [overlay(as_params(draw(data, rng)), p) if callable(draw) else p for p in given]
+    draw: Any = getattr(model, "start", None)
+    draw = draw if callable(draw) else None
+    starts = [_filled(params, as_params(draw(data, rng))) if draw else params for params in given]
     for _ in range(len(given), n_init):
         draw = require(model, "start", "n_init above 1" if given else "a fit without start=")
         starts.append(as_params(draw(data, rng)))
     return [checked(model, params) for params in starts]
+
+
+def _filled(given: Params, whole: Params) -> Params:
+    known = leaves(whole)
+    for path in leaves(given):
+        if path not in known:
+            names = ", ".join(map(name_of, known))
+            raise ValueError(f"{name_of(path)!r} is none of the parameters: {names}")
+    return overlay(whole, given)
 
 
 def bind_at(

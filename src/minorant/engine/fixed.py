@@ -6,7 +6,8 @@ import numpy as np
 
 from minorant.engine.ascent import FreeFunction, ascend, rounding
 from minorant.engine.model import Model, held, layout, log_prior, project, require
-from minorant.params.trees import Array, Params, from_leaves, leaves
+from minorant.params.layout import Layout
+from minorant.params.trees import Array, Params, from_leaves, leaves, tree_map
 
 
 def holding(model: Model, masks: Params) -> Model:
@@ -36,16 +37,28 @@ class Climber:
         if space.size == 0:
             return params
         exact = getattr(model, "expected_gradient", None) and not getattr(model, "log_prior", None)
-        gradient = (lambda at: model.expected_gradient(at, stats)) if exact else None
-        function = FreeFunction(lambda at: self.objective(at, stats), space, gradient)
+
+        def gradient(at: Params) -> Params:
+            return tree_map(lambda leaf: leaf / unit, model.expected_gradient(at, stats))
+
         with np.errstate(all="ignore"):
             free, widths = space.to_free(params), self._widths
+            before = self.objective(params, stats)
+            unit = 1.0 if abs(before) >= 1 else self._unit(space, free, stats)
+            function = FreeFunction(
+                lambda at: self.objective(at, stats) / unit, space, gradient if exact else None
+            )
             # Widths cost as much as a numerical gradient, but far more than an exact one.
             if not exact or widths is None or len(widths) != space.size:
                 widths = self._widths = function.widths(free)
             climbed = project(model, space.from_free(ascend(function, free, widths)))
-            before, after = self.objective(params, stats), self.objective(climbed, stats)
-        return climbed if after >= before - 4 * rounding(after) else params
+            gain = (self.objective(climbed, stats) - before) / unit
+        return climbed if gain >= -4 * rounding(before / unit) else params
+
+    def _unit(self, space: Layout, free: Array, stats: Any) -> float:
+        """The size of a small Q. Tiny weights make it small everywhere, and chance only here."""
+        function = FreeFunction(lambda at: self.objective(at, stats), space)
+        return min(max(abs(function(free)), abs(function(1.1 * free + 0.1))), 1.0) or 1.0
 
 
 class _Holding:
@@ -58,7 +71,7 @@ class _Holding:
         if name.startswith("_") or name == "bind":
             raise AttributeError(name)
         if name == "project" and hasattr(self._model, name):
-            return lambda params: restore(self._model.project(params), params, self.held_entries)
+            return lambda params: restore(project(self._model, params), params, self.held_entries)
         return getattr(self._model, name)
 
     def e_step(self, params: Params, data: Any) -> tuple[Any, float]:

@@ -17,7 +17,7 @@ import numpy as np
 from minorant.engine.ascent import rounding
 from minorant.engine.model import Model, layout, project
 from minorant.engine.point import Point
-from minorant.params.constraints import TOLERANCE
+from minorant.params.constraints import TOLERANCE, Elementwise, Simplex
 from minorant.params.trees import Array, Params, Path, from_leaves, leaves, name_of
 
 _SHAKE = 1e-6  # relative
@@ -56,6 +56,11 @@ def unit_sums(value: Array) -> list[tuple[int, ...]]:
     """The sets of axes over which an array's entries are probabilities."""
     sets = [s for size in range(value.ndim) for s in combinations(range(value.ndim), size + 1)]
     return [s for s in sets if (value >= 0).all() and (abs(value.sum(s) - 1) <= TOLERANCE).all()]
+
+
+def is_symmetric(value: Any) -> bool:
+    is_square = np.ndim(value) > 1 and value.shape[-1] == value.shape[-2]
+    return is_square and np.allclose(value, value.mT, rtol=TOLERANCE, atol=0)
 
 
 def find_rise(
@@ -168,7 +173,9 @@ class _Directions:
 
     def _shaken(self, stats: Any) -> Any:
         if isinstance(stats, float | np.ndarray) and np.asarray(stats).dtype.kind == "f":
-            return stats * (1 + _SHAKE * self._noise(np.shape(stats)))
+            spread = np.ptp(stats) if np.size(stats) else 0.0  # it ignores an offset
+            moves = np.fmin(np.abs(stats), spread or np.inf) * self._noise(np.shape(stats))
+            return stats + _SHAKE * ((moves + moves.mT) / 2 if is_symmetric(stats) else moves)
         if isinstance(stats, dict):
             return {key: self._shaken(part) for key, part in stats.items()}
         if isinstance(stats, tuple | list):
@@ -182,9 +189,11 @@ class _Directions:
         """Shaken statistics disagree with each other, which can break a sum or a symmetry."""
         value = self._values[path]
         move = np.where(self._still[path] | ~(abs(move) < 1e-2 * _room(value)), 0.0, move)
-        if value.ndim > 1 and value.shape[-1] == value.shape[-2]:
-            is_symmetric = np.allclose(value, value.mT, rtol=TOLERANCE, atol=0)
-            move = (move + move.mT) / 2 if is_symmetric else move
+        move = (move + move.mT) / 2 if is_symmetric(value) else move
+        if move.any() and not isinstance(self._space.constraints[path], Elementwise | Simplex):
+            chart = self._space.charts[path]
+            ahead, behind = (chart.from_free(chart.to_free(value + m)) for m in (move, -move))
+            return np.where(self._still[path], 0.0, ahead - behind) / 2
         for axes in unit_sums(value):
             shares = np.where(move != 0, value, 0.0)
             shares = shares / (shares.sum(axes, keepdims=True) + 1e-300)

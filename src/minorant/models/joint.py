@@ -120,6 +120,11 @@ class JointModel:
     def e_step(self, params: Params, data: Any) -> tuple[JointStats, float]:
         data = self.bind(data)[1]
         log_posterior, row_loglik = normalize(self._joint(params, data))
+        if not (row_loglik < np.inf).all():
+            row = np.argmin(row_loglik < np.inf)
+            raise ValueError(f"log_joint gives +∞ or NaN for row {row} at {params}")
+        if row_loglik.min() == -np.inf:
+            raise ValueError(f"row {row_loglik.argmin()} is impossible in every class at {params}")
         with np.errstate(under="ignore"):
             stats = self.statistics_for(np.exp(log_posterior), params, data)
         return stats, expectation(data.row_weights, row_loglik)

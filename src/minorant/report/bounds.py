@@ -9,7 +9,7 @@ from minorant.engine.bounds import named_q
 from minorant.engine.decomposition import JointTable
 from minorant.engine.fit import bind_at
 from minorant.engine.model import constraints
-from minorant.engine.stationarity import safely
+from minorant.engine.stationarity import is_symmetric, safely
 from minorant.params.constraints import Constraint, Simplex
 from minorant.params.layout import constraints_of
 from minorant.params.trees import Array, Params, Path, from_leaves, leaves, name_of
@@ -114,7 +114,7 @@ def _with_entry(
         row = leaf[index[:-1]]
         row[index[-1]] = 0.0
         row[:] = (1 - x) * (row / row.sum() if row.any() else 1 / max(len(row) - 1, 1))
-    elif leaf.ndim > 1 and leaf.shape[-1] == leaf.shape[-2] and np.allclose(leaf, leaf.mT, atol=0):
+    elif is_symmetric(leaf):
         leaf[(*index[:-2], index[-1], index[-2])] = x
     leaf[index] = x
     return from_leaves(values | {path: leaf[()]})
