@@ -271,7 +271,8 @@ def test_every_step_raises_q_and_the_likelihood(case, missing):
         before, params = model.expected_loglik(params, statistics), model.m_step(params, statistics)
         assert model.expected_loglik(params, statistics) >= before - 1e-9
         logliks.append(loglik)
-    assert np.diff(logliks).min() > -1e-9 and logliks[-1] > logliks[0]
+    assert np.diff(logliks).min() > -1e-9
+    assert logliks[-1] > logliks[0]
 
 
 def test_a_fit_recovers_the_parameters(case, missing):

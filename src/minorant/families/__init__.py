@@ -6,6 +6,7 @@ from minorant.families.binomial import Binomial
 from minorant.families.categorical import Categorical
 from minorant.families.exponential import Exponential
 from minorant.families.gaussian.family import Gaussian
+from minorant.families.log_normal import LogNormal
 from minorant.families.multinomial import Multinomial
 from minorant.families.poisson import Poisson
 
@@ -16,6 +17,7 @@ __all__ = [
     "Exponential",
     "Family",
     "Gaussian",
+    "LogNormal",
     "Multinomial",
     "Poisson",
 ]

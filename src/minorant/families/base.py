@@ -97,6 +97,10 @@ class Family(ABC):
         """What the pass needs of a block, whatever the parameters. Refuses impossible cells."""
         return block.values
 
+    def row_footprint(self, n_columns: int) -> int:
+        """About how many doubles a row takes in a pass, encoded and as work space."""
+        return 2 * n_columns
+
     def prepare(self, params: Params) -> Any:
         """What the pass needs of the parameters, whatever the block."""
         return params
@@ -166,7 +170,7 @@ class Family(ABC):
 
     @abstractmethod
     def describe(self, params: Params, columns: Sequence[Column]) -> list[tuple[str, Array]]:
-        """The lines of a summary: a label that names the column, and (K,) values."""
+        """The lines of a summary: a label like "age: mean" or "sex = male", and (K,) values."""
 
     def features(self, table: Table) -> Array:
         """(n, m): numbers in which rows of one component lie close. NaN is allowed."""

@@ -31,7 +31,7 @@ class Bernoulli(TwoOutcomes, Items):
                 )
         failures = np.array([_success(column)[0] - 1.0 for column in source.columns])
         bound = self._with(np.clip(source.profile.mean - failures, 0, 1), failures)
-        source.blocks(4096, bound.digits).reduce(len, max)
+        source.blocks(4096, bound.encode).reduce(len, max)
         return bound
 
     def bind_params(self, params: Params) -> Family:

@@ -63,7 +63,7 @@ class Categorical(Items):
 
     def read(self, given: Params, n_components: int) -> Params:
         given = super().read(given, n_components)
-        if np.shape(given.get("probs"))[1:] == self.cells.shape:
+        if np.shape(given.get("probs", 0))[1:] == self.cells.shape:
             for j in np.flatnonzero((given["probs"] * np.isinf(self.cells)).any(axis=(0, 2))):
                 size = self._sizes[j]
                 raise ValueError(f"'probs[:, {j}]' must be 0 after that column's {size} levels")

@@ -23,12 +23,13 @@ class Exponential(Rated):
     (d,) that no other component comes near.
     """
 
-    ceiling: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[assignment]
+    ceiling: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[arg-type]
 
     def bind(self, source: Source) -> Family:
         require_numbers(source)
         require_observed(source)
-        least = source.blocks(4096, _least_times).reduce(lambda times: times, np.minimum)
+        blocks = source.blocks(4096, lambda block: block)
+        least = blocks.reduce(_least_times, lambda a, b: np.minimum(a, b))
         for j in np.flatnonzero(np.isinf(least)):
             raise ValueError(f"{source.columns[j]} holds only 0, which no exponential rate fits")
         means = source.profile.mean

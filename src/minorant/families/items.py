@@ -21,12 +21,12 @@ _scratch = Scratch()
 
 
 class Packing(NamedTuple):
-    """A row's code in group g is `origins[g]` + Σ place·digit, over the items from `starts[g]`."""
+    """A row's code in group g is `origins[g]` + Σ place·digit, over that group's items."""
 
     pairs: Array  # see `kernels.lookup`
-    starts: Array
-    origins: Array
-    places: Array  # (d, 1)
+    origins: Array  # (G, 1)
+    groups: Array  # (d,)
+    places: Array  # (d,)
 
 
 class Packed(NamedTuple):
@@ -37,20 +37,21 @@ class Packed(NamedTuple):
 @lru_cache(maxsize=64)
 def _packing(sizes: tuple[int, ...], width: int, with_missing: bool, most: int) -> Packing:
     """For items with `sizes` levels, padded to `width`, in groups of at most `most` codes."""
-    pairs, starts, origins, places = [], [], [], np.ones(len(sizes), dtype=np.int32)
+    groups, places = np.empty(len(sizes), dtype=np.intp), np.ones(len(sizes), dtype=np.intp)
+    pairs, origins, first = [], [], 0
     n_lines, combined = 1 + len(sizes) * width, np.empty(0, dtype=int)
     for j, size in enumerate(sizes):
         own = np.append(1 + j * width + np.arange(size), np.zeros(int(with_missing), dtype=int))
         if j == 0 or len(combined) * len(own) > most:
-            starts.append(j)
             origins.append(0)
-            combined = np.zeros(1, dtype=int)
-        places[starts[-1] : j] *= len(own)
+            first, combined = j, np.zeros(1, dtype=int)
+        groups[j] = len(origins) - 1
+        places[first:j] *= len(own)
         pairs.append(np.column_stack([combined.repeat(len(own)), np.tile(own, len(combined))]))
         origins[-1], combined = n_lines, n_lines + np.arange(len(pairs[-1]))
         n_lines += len(combined)
     joined = np.concatenate(pairs).astype(np.uint32)
-    return Packing(joined, np.array(starts), np.array(origins), places[:, None])
+    return Packing(joined, np.array(origins, dtype=np.intp)[:, None], groups, places)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +61,7 @@ class Items(RatioFamily):
     `cells` (d, L) has each column's values as a `Table` codes them, sorted and padded with ∞.
     """
 
-    cells: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[assignment]
+    cells: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[arg-type]
 
     @cached_property
     def _sizes(self) -> Array:
@@ -70,19 +71,21 @@ class Items(RatioFamily):
     def _support_of(self, j: int) -> str:
         """What column j may hold, in words."""
 
-    def digits(self, block: Block) -> Array:
-        """(d, B): each cell's place among its column's values, or their number if missing."""
-        digits = np.empty(block.values.shape, dtype=np.int32)
-        if lookup.find_levels(block.values, self.cells, self._sizes, digits):
-            block.refuse(digits < 0, self._support_of(np.argwhere(digits.T < 0)[0, 1]))
-        return digits
-
     def encode(self, block: Block) -> Packed:
-        most = min(len(block.weights) // _ROWS_FOR_EACH, _MAX_COMBINATIONS)
-        sizes, width = tuple(self._sizes.tolist()), self.cells.shape[1]
-        packing = _packing(sizes, width, not block.complete, most)
-        codes = np.add.reduceat(self.digits(block) * packing.places, packing.starts).T
-        return Packed((codes + packing.origins).astype(np.uint32, order="C"), packing.pairs)
+        sizes, width = self._sizes, len(block.weights)
+        most = min(width // _ROWS_FOR_EACH, _MAX_COMBINATIONS)
+        pairs, origins, groups, places = _packing(
+            tuple(sizes.tolist()), self.cells.shape[1], not block.complete, most
+        )
+        codes, digits = origins.repeat(width, axis=1), np.empty(width, dtype=np.intp)
+        if lookup.pack(block.values, self.cells, sizes, groups, places, digits, codes):
+            known = [np.isin(*pair) for pair in zip(block.values, self.cells, strict=True)]
+            unknown = ~(known | np.isnan(block.values))
+            block.refuse(unknown, self._support_of(np.argwhere(unknown.T)[0, 1]))
+        return Packed(codes.T.astype(np.uint32, order="C"), pairs)
+
+    def row_footprint(self, n_columns: int) -> int:
+        return n_columns // 8 + 8
 
     def prepare(self, params: Params) -> Array:
         logs = log_of(self._rates(params))

@@ -115,6 +115,9 @@ class Product(Family):
     def encode(self, block: Block) -> list[Any]:
         return [family.encode(block.select(columns)) for family, columns in self.parts.values()]
 
+    def row_footprint(self, n_columns: int) -> int:
+        return sum(family.row_footprint(len(columns)) for family, columns in self.parts.values())
+
     def prepare(self, params: Params) -> list[Any]:
         return [family.prepare(own) for _, family, _, own in self._with_params(params)]
 

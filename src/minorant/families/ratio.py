@@ -40,7 +40,7 @@ class RatioFamily(Family):
     """
 
     entry: ClassVar[str] = "probs"
-    overall: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[assignment]
+    overall: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[arg-type]
 
     def _rates(self, params: Params) -> Array:
         return params[self.entry]
@@ -70,7 +70,7 @@ class RatioFamily(Family):
     def read(self, given: Params, n_components: int) -> Params:
         """With one column, its axis may be left out."""
         shape = self.blank(n_components)[self.entry].shape
-        if shape[1] == 1 and np.shape(given.get(self.entry)) == (shape[0], *shape[2:]):
+        if shape[1] == 1 and np.shape(given.get(self.entry, 0)) == (shape[0], *shape[2:]):
             return given | {self.entry: np.reshape(given[self.entry], shape)}
         return given
 

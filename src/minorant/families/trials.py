@@ -27,8 +27,8 @@ class OutOfTrials(RatioFamily):
     They are `trials_seen`, with the chances `trial_shares`. Without data, it gets one trial.
     """
 
-    trials_seen: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[assignment]
-    trial_shares: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[assignment]
+    trials_seen: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[arg-type]
+    trial_shares: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[arg-type]
 
     @abstractmethod
     def _counts(self, block: Block) -> Counts:

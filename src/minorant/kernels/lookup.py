@@ -12,28 +12,44 @@ from minorant.kernels.jit import kernel
 from minorant.kernels.simd import MEDIUM, load, splat, store
 
 LANES = MEDIUM
+_MAX_SCANNED = 32  # levels; up to here, vectors of comparisons beat a binary search
 
 
 @kernel
-def find_levels(x: np.ndarray, cells: np.ndarray, sizes: np.ndarray, digits: np.ndarray) -> int:
-    """Write to `digits` (d, B) the place of each of `x` among its column's sorted `cells` (d, L).
+def pack(
+    x: np.ndarray,
+    cells: np.ndarray,
+    sizes: np.ndarray,
+    groups: np.ndarray,
+    places: np.ndarray,
+    digits: np.ndarray,
+    codes: np.ndarray,
+) -> int:
+    """Add each cell's digit times `places[j]` to `codes[groups[j]]`, which is (G, B) here.
 
-    A column has `sizes[j]` of them, and that is the digit of NaN. Any other value gets −1, and
-    the number of those is returned.
+    A digit is a position among the column's `sizes[j]` sorted `cells` (d, L), and that size for
+    NaN. Returns how many cells have none. `digits` (B,) is work space.
     """
     n_unknown = 0
     for j in range(x.shape[0]):
-        size = sizes[j]
+        size, group, place = sizes[j], groups[j], places[j]
         for row in range(x.shape[1]):
-            value, place, span = x[j, row], 0, size
-            while span > 1:
-                half = span >> 1
-                place += half * (cells[j, place + half] <= value)
-                span -= half
-            digit = place if cells[j, place] == value else -1
-            digit = digit if value == value else size
-            digits[j, row] = digit
-            n_unknown += digit < 0
+            digits[row] = -1 if x[j, row] == x[j, row] else size
+        if size <= _MAX_SCANNED:
+            for digit in range(size):
+                cell = cells[j, digit]
+                for row in range(x.shape[1]):
+                    digits[row] = digit if x[j, row] == cell else digits[row]
+        else:
+            for row in range(x.shape[1]):
+                digit, span = 0, size
+                while span > 1:
+                    digit += (span >> 1) * (cells[j, digit + (span >> 1)] <= x[j, row])
+                    span -= span >> 1
+                digits[row] = digit if x[j, row] == cells[j, digit] else digits[row]
+        for row in range(x.shape[1]):
+            n_unknown += digits[row] < 0
+            codes[group, row] += digits[row] * place
     return n_unknown
 
 

@@ -86,7 +86,8 @@ class MixtureModel:
         return Encoded(self.family.encode(block), block.weights, block.rows, block.labels)
 
     def block_size(self, source: Source, n_stacked: int = 1) -> int:
-        cells_in_row = 2 * len(source.columns) + n_stacked * (self.n_components + 1)
+        cells_in_row = self.family.row_footprint(len(source.columns))
+        cells_in_row += n_stacked * (self.n_components + 1)
         return max(_CACHED_CELLS // cells_in_row, 256)
 
     def rows(self, source: Source, n_stacked: int = 1, keep: bool = True) -> Rows:

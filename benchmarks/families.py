@@ -1,0 +1,168 @@
+"""One EM iteration of each family against StepMix and pomegranate, and the cost of missing cells.
+
+All run plain EM from one start. The peers get their fastest form: StepMix gets items that are one-hot
+coded already, and pomegranate keeps its single precision.
+"""
+
+from importlib.util import find_spec
+
+import numpy as np
+from timing import check_agreement, print_table, seconds_per_iteration
+
+import minorant as mn
+from minorant import families as fam
+
+N_ROWS = 200_000
+# family, columns, levels of an item, components, share of missing cells
+AGAINST_PEERS = [
+    ("bernoulli", 30, 2, 8, 0.0),
+    ("bernoulli", 30, 2, 3, 0.0),
+    ("bernoulli", 100, 2, 20, 0.0),
+    ("bernoulli", 30, 2, 8, 0.1),
+    ("categorical", 30, 4, 8, 0.0),
+    ("categorical", 15, 7, 3, 0.0),
+    ("categorical", 30, 4, 8, 0.1),
+    ("poisson", 10, None, 8, 0.0),
+    ("exponential", 10, None, 8, 0.0),
+    ("log-normal", 10, None, 8, 0.0),
+]
+WITH_GAPS = [
+    ("gaussian", 10, None, 8, 0.1),
+    ("gaussian", 10, None, 3, 0.1),
+    ("gaussian", 30, None, 8, 0.1),
+    ("diagonal gaussian", 10, None, 8, 0.1),
+    ("bernoulli", 30, 2, 8, 0.1),
+    ("categorical", 30, 4, 8, 0.1),
+    ("poisson", 10, None, 8, 0.1),
+]
+
+
+def component_of(name, d, n_levels, k, rng):
+    """A family, and random parameters of k overlapping components."""
+    if name == "bernoulli":
+        return fam.Bernoulli(), {"probs": rng.uniform(0.25, 0.75, (k, d))}
+    if name == "categorical":
+        return fam.Categorical(), {"probs": rng.dirichlet(np.full(n_levels, 5.0), (k, d))}
+    if name in ("poisson", "exponential"):
+        family = fam.Poisson() if name == "poisson" else fam.Exponential()
+        return family, {"rates": rng.uniform(2, 10, (k, d))}
+    means = rng.normal(size=(k, d))
+    if name == "diagonal gaussian":
+        return fam.Gaussian("diag"), {"means": means, "variances": rng.uniform(0.5, 2, (k, d))}
+    roots = rng.normal(size=(k, d, 2 * d))
+    family = fam.Gaussian() if name == "gaussian" else fam.LogNormal()
+    return family, {"means": means, "covariances": roots @ roots.mT / (2 * d)}
+
+
+def problem(name, d, n_levels, k, missing):
+    """A family, rows from one mixture of it, and another as the start."""
+    rng = np.random.default_rng(0)
+    (family, truth), (_, start) = (component_of(name, d, n_levels, k, rng) for _ in range(2))
+    X = family.bind_params(truth).sample(truth, rng.integers(k, size=N_ROWS), rng)
+    X[rng.random(X.shape) < missing] = np.nan
+    return family, X, {"weights": np.full(k, 1 / k), **start}
+
+
+def time_minorant(family, X, start):
+    model, data = mn.MixtureModel(family, len(start["weights"])).bind(X)
+    return seconds_per_iteration(
+        lambda n: mn.em(model, data, start, tol=0, max_iter=n, accelerate=False).loglik, 2, 7, 7
+    )
+
+
+def time_stepmix(name, X, start):
+    if name not in ("bernoulli", "categorical") or not find_spec("stepmix"):
+        return None
+    from stepmix import StepMix
+
+    probs, options = start["probs"], {}
+    measurement = ("binary" if name == "bernoulli" else name) + "_nan" * bool(np.isnan(X).any())
+    if name == "categorical":
+        _, d, n_levels = probs.shape
+        X = np.where(np.isnan(X)[..., None], np.nan, X[..., None] == np.arange(n_levels))
+        X = X.reshape(len(X), -1)
+        options = {
+            "integer_codes": False,
+            "max_n_outcomes": n_levels,
+            "total_outcomes": d * n_levels,
+        }
+    model = StepMix(
+        len(probs), measurement=measurement, measurement_params=options, max_iter=1, progress_bar=0
+    )
+
+    def fit(n):
+        # StepMix takes no start, so these are the two calls that its own loop makes.
+        model.fit(X[:100])
+        model.weights_, model._mm.parameters["pis"] = (
+            start["weights"],
+            probs.reshape(len(probs), -1),
+        )
+        for _ in range(n):
+            model._m_step(X, np.exp(model._e_step(X)[1]))
+        return model._e_step(X)[0] * len(X)
+
+    return seconds_per_iteration(fit, 2, 7, 1)
+
+
+def time_pomegranate(name, X, start):
+    if np.isnan(X).any() or not find_spec("pomegranate"):
+        return None
+    import torch
+    from pomegranate import distributions
+    from pomegranate.gmm import GeneralMixtureModel
+
+    rows = torch.tensor(X, dtype=torch.int32 if name == "categorical" else torch.float32)
+    kind = getattr(distributions, name.title().replace("-", ""))
+    entries = [value for key, value in start.items() if key != "weights"]
+    if name == "exponential":
+        entries = [1 / start["rates"]]
+
+    def fit(n):
+        parts = [
+            kind(*(torch.tensor(value, dtype=torch.float32) for value in own), check_data=False)
+            for own in zip(*entries, strict=True)
+        ]
+        model = GeneralMixtureModel(parts, check_data=False)
+        for _ in range(n):
+            model.summarize(rows)
+            model.from_summaries()
+        return float(model.log_probability(rows).double().sum())
+
+    seconds, loglik = seconds_per_iteration(fit, 2, 7, 1)
+    # Its log-normal density is that of the logs.
+    return seconds, loglik - (np.log(X).sum() if name == "log-normal" else 0.0)
+
+
+def against_peers(name, d, n_levels, k, missing):
+    family, X, start = problem(name, d, n_levels, k, missing)
+    ours, loglik = time_minorant(family, X, start)
+    ratios = []
+    peers = ("StepMix", time_stepmix, 1e-8), ("pomegranate", time_pomegranate, 1e-4)
+    for peer, time_peer, tolerance in peers:
+        if timed := time_peer(name, X, start):
+            check_agreement(loglik, timed[1], peer, tolerance)
+        ratios.append(timed and timed[0] / ours)
+    return [name, d, n_levels, k, f"{missing:.0%}", 1e3 * ours, *ratios]
+
+
+def with_gaps(name, d, n_levels, k, missing):
+    complete, gapped = (time_minorant(*problem(name, d, n_levels, k, m))[0] for m in (0, missing))
+    return [name, d, n_levels, k, f"{missing:.0%}", 1e3 * gapped, gapped / complete]
+
+
+def main():
+    shape = ["family", "d", "levels", "K", "missing", "ms"]
+    print_table(
+        f"One iteration on {N_ROWS:,} rows, and how many times as long the peers take",
+        [*shape, "StepMix", "pomegranate"],
+        [against_peers(*case) for case in AGAINST_PEERS],
+    )
+    print_table(
+        "One iteration with missing cells",
+        [*shape, "times the complete one"],
+        [with_gaps(*case) for case in WITH_GAPS],
+    )
+
+
+if __name__ == "__main__":
+    main()
