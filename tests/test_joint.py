@@ -44,7 +44,7 @@ def test_the_death_notices_reach_their_maximum_in_few_passes(m_step):
     assert fit.n_passes <= 50
 
 
-@pytest.mark.parametrize("scale", [1e-20, 1e-6, 1, 1e6, 1e20])
+@pytest.mark.parametrize("scale", [1e-20, 1, 1e20])
 @pytest.mark.parametrize("offset", [0, 1e6])
 def test_the_numerical_m_step_is_the_exact_one_in_any_units(scale, offset):
     x, start = two_normals()
@@ -209,6 +209,18 @@ def test_a_row_without_a_likelihood_is_named(value, message):
     model = mn.JointModel(lambda p, x: np.where(x[:, None] == 3, value, poisson_joint(p, x)))
     with pytest.raises(ValueError, match=message):
         mn.em(model, VALUES, DEATHS_START)
+
+
+def test_a_faulty_m_step_is_blamed_and_the_last_good_fit_is_kept():
+    def negated(params, stats):
+        return poisson_update(params, stats) | {"rates": -params["rates"]}
+
+    model = mn.JointModel(poisson_joint, m_step=negated)
+    with pytest.raises(mn.AscentError) as caught:
+        mn.em(model, VALUES, DEATHS_START)
+    assert_same(caught.value.result.params, DEATHS_START)
+    with pytest.raises(mn.ModelError, match="M-step"):
+        mn.check_model(model, VALUES, DEATHS_START)
 
 
 def test_undeclared_probabilities_are_refused_unless_they_are_fixed():

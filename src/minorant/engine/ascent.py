@@ -10,9 +10,9 @@ from minorant.params.trees import Array, Params
 
 _ROUNDS, _STEPS = 10, 25  # each round begins with fresh widths
 _BLIND_STEPS = 8  # whose gain is below rounding, so that only the gradient guides them
-_STEP = 1e-3  # of a width, in a difference
 _SHARE_LEFT = 1e-14  # of an ascent's gain, at which it ends
-_LONGEST_LOG_STEP, _LONGEST_LOG_MOVE = 1e-3, 4.0
+_LONG_WAY = 1e3  # after a gain this large, the widths may mislead
+_LONGEST_LOG_MOVE = 4.0
 
 
 def rounding(value: float) -> float:
@@ -44,13 +44,13 @@ class FreeFunction:
             return -np.inf
         return value if value < np.inf else -np.inf
 
-    def gradient(self, free: Array, widths: Array) -> Array:
-        """Exact if the model gives it, and else by central differences within `widths`."""
+    def gradient(self, free: Array, widths: Array, share: float = 1e-3) -> Array:
+        """Exact if the model gives it, and else by central differences over `share` of `widths`."""
         if self._gradient is not None:
             with np.errstate(all="ignore"):
                 return self.layout.pull_back(free, self._gradient(self.layout.from_free(free)))
         slopes = np.zeros(len(free))
-        steps = np.minimum(_STEP * widths, _LONGEST_LOG_STEP * np.sqrt(widths) * self.reach)
+        steps = share * np.minimum(widths, np.sqrt(widths) * self.reach)
         steps = np.maximum(np.minimum(steps, self.reach / 4), np.spacing(abs(free)))
         for i, step in enumerate((free + steps) - free):  # as they are after rounding
             rise = self(_moved(free, i, step)) - self(_moved(free, i, -step))
@@ -104,23 +104,24 @@ def _round(function: FreeFunction, free: Array, widths: Array) -> tuple[Array, b
 
     The gradient locates a maximum far better than values do. Slow EM needs that accuracy.
     """
-    value, slope = function(free), function.gradient(free, widths) * widths
-    first, blind_steps = value, 0
+    first = value = function(free)
+    share = 4 * rounding(value) ** (1 / 3)  # it balances rounding against truncation
+    slope, blind_steps = function.gradient(free, widths, share) * widths, 0
     pairs: list[tuple[Array, Array]] = []  # moves, and the falls in slope along them
     for _ in range(_STEPS):
         move, noise = _newton_move(slope, pairs), rounding(value)
-        if not move @ slope > max((noise / _STEP) ** 2, _SHARE_LEFT * (value - first)):
-            return free, value - first < 1e3  # after a long way, the widths may mislead
+        if not move @ slope > max((noise / share) ** 2, _SHARE_LEFT * (value - first)):
+            return free, value - first < _LONG_WAY
         move = move / max(1.0, (abs(move) * widths / function.reach).max() / _LONGEST_LOG_MOVE)
         while (reached := function(free + move * widths)) < value + 1e-4 * (move @ slope) - noise:
             if not noise < move @ slope < np.inf:
-                return free, value - first < 1e3
+                return free, value - first < _LONG_WAY
             move = move / 4
         blind_steps += move @ slope < noise
         free, value = free + move * widths, reached
         if blind_steps == _BLIND_STEPS:
             return free, True
-        previous, slope = slope, function.gradient(free, widths) * widths
+        previous, slope = slope, function.gradient(free, widths, share) * widths
         if move @ (previous - slope) > 0:
             pairs.append((move, previous - slope))
     return free, False

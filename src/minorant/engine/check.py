@@ -7,7 +7,7 @@ import numpy as np
 
 from minorant.engine.ascent import rounding
 from minorant.engine.decomposition import JointTable
-from minorant.engine.fit import bind_at
+from minorant.engine.fit import bind_at, check_count
 from minorant.engine.loop import Settings, climb
 from minorant.engine.model import Model, constraints, log_prior, project
 from minorant.engine.point import Evaluator, Point
@@ -51,6 +51,7 @@ def check_model(
     and `m_step` are needed; each optional method is tested against them. An M-step may just raise
     Q, provided that it stops only at a maximum. `params` defaults to a fitted estimator's.
     """
+    check_count("max_iter", max_iter)
     bound, bound_data, params = bind_at(model, data, params, sample_weight)
     checker = _Checker(bound, bound_data, data)
     limit = checker.run(project(bound, params), max_iter)
@@ -139,7 +140,7 @@ class _Checker:
         try:
             with np.errstate(all="ignore"):
                 here = Point(self._model, params, self._data)
-        except TypeError as error:
+        except (TypeError, ValueError) as error:
             raise ModelError("e_step", f"fails at step {number}: {error}") from error
         if place := watch.first_change():
             raise ModelError("e_step", f"mutates its input {place}: change a copy instead")
@@ -157,7 +158,7 @@ class _Checker:
         try:
             with np.errstate(all="ignore"):
                 image = tree_map(lambda leaf: np.array(leaf)[()], here.image)
-        except TypeError as error:
+        except (TypeError, ValueError) as error:
             raise ModelError("m_step", f"fails at step {number}: {error}") from error
         if place := watch.first_change():
             raise ModelError("m_step", f"mutates its input {place}: change a copy instead")
@@ -241,11 +242,11 @@ class _Checker:
                 )
 
     def _ascent(self, here: Point, image: Params, noise: float, number: int) -> None:
-        with np.errstate(all="ignore"):
-            gain, q_gain = self._objective(image) - here.objective, self._q_gain(here, image)
+        gain = safely(self._objective, image) - here.objective
         if not np.isfinite(gain):
             event = f"the {self._objective_name} is {gain}: {image}"
             raise ModelError("m_step", f"returns parameters at step {number} at which {event}")
+        q_gain = self._q_gain(here, image)
         if q_gain is not None and q_gain < -10 * noise:
             raise ModelError("m_step", f"lowers Q by {-q_gain:.3g} at step {number}")
         if gain < -noise:

@@ -26,6 +26,7 @@ class Model(Protocol):
     - `project(params) -> params`: the nearest parameters that `m_step` could return, where it
       keeps to more than `constraints` declares. `e_step` must not warn on them.
     - `degeneracies(params, stats, data) -> list[str]`: why a maximum is not to be trusted.
+    - `m_step_is_numerical`: if true, `fixed=` climbs Q directly and skips the free M-step.
     - `read(given) -> params`: some or all of the parameters, from the forms that users give.
     - `bind(data) -> (model, data)`: work that is done once, before the first step. If it also
       takes `sample_weight`, so do `em` and the other functions. Rows of weight 0 are then left out

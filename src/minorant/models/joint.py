@@ -25,6 +25,7 @@ class Observations:
 
     X: Any
     weights: Array | None
+    is_new: bool = True  # then a row with no likelihood is bad input; later, a step is at fault
 
     @property
     def row_weights(self) -> Array:
@@ -120,11 +121,9 @@ class JointModel:
     def e_step(self, params: Params, data: Any) -> tuple[JointStats, float]:
         data = self.bind(data)[1]
         log_posterior, row_loglik = normalize(self._joint(params, data))
-        if not (row_loglik < np.inf).all():
-            row = np.argmin(row_loglik < np.inf)
-            raise ValueError(f"log_joint gives +∞ or NaN for row {row} at {params}")
-        if row_loglik.min() == -np.inf:
-            raise ValueError(f"row {row_loglik.argmin()} is impossible in every class at {params}")
+        if data.is_new:
+            _refuse_faulty_rows(row_loglik, params)
+            data.is_new = False
         with np.errstate(under="ignore"):
             stats = self.statistics_for(np.exp(log_posterior), params, data)
         return stats, expectation(data.row_weights, row_loglik)
@@ -172,4 +171,11 @@ class JointModel:
         drawn = Table(np.empty((len(weights), 1)), (Column(0),), weights).resample(rng)
         resampled = np.zeros(len(weights))
         resampled[drawn.places] = drawn.row_weights
-        return Observations(data.X, resampled)
+        return Observations(data.X, resampled, is_new=False)
+
+
+def _refuse_faulty_rows(row_loglik: Array, params: Params) -> None:
+    if not (is_number := row_loglik < np.inf).all():
+        raise ValueError(f"log_joint gives +∞ or NaN for row {is_number.argmin()} at {params}")
+    if row_loglik.min() == -np.inf:
+        raise ValueError(f"row {row_loglik.argmin()} is impossible in every class at {params}")

@@ -85,7 +85,7 @@ def plot_bounds(
         ax.set_ylim(floor, top + 0.08 * (top - floor))
     ax.set_xlabel(name_of(path, index), parse_math=False)
     ax.set_ylabel("log-likelihood")
-    ax.legend()
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     return ax
 
 
