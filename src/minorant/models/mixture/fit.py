@@ -7,7 +7,7 @@ import numpy as np
 
 from minorant.data.table import Table
 from minorant.engine.fit import checked
-from minorant.engine.fixed import holding
+from minorant.engine.fixed import holding, restore
 from minorant.engine.loop import Settings
 from minorant.engine.model import project
 from minorant.engine.restarts import Contest
@@ -18,6 +18,7 @@ from minorant.models.mixture.partitions import Partitioner
 from minorant.models.mixture.plan import Plan
 from minorant.models.mixture.race import Race
 from minorant.models.mixture.search import Search
+from minorant.params.layout import first_violation
 from minorant.params.trees import Array, Params, leaves, overlay, take
 
 _MAX_RIVALS = 3  # maxima of a sample that are finished on all rows
@@ -120,7 +121,7 @@ class _Fit:
                 search = self._open(samples.draw(source, few, self._rng), seeds)
                 if search.is_plain(model.rows(source.preview, keep=False)):
                     return self._finish_on_all_rows(search)
-                seeds = [*seeds, search.leader.params]
+                seeds = [*seeds, self._for_more_rows(search.leader.params, search)]
             if source.n_rows > 2 * more:
                 search = self._open(samples.draw(source, more, self._rng), seeds)
                 return self._finish_on_all_rows(search)
@@ -139,10 +140,16 @@ class _Fit:
         search.open(seeds)
         return search
 
+    def _for_more_rows(self, params: Params, search: Search) -> Params:
+        """A sample's maximum gives probability 0 to what it lacks, and EM never leaves a 0."""
+        start = self._model.start_from(self._model.e_step(params, search.race.rows)[0])
+        start = restore(start, params, self._plan.masks)
+        return params if first_violation(start, self._model.constraints) else start
+
     def _finish_on_all_rows(self, search: Search, seek_strays: bool = True) -> None:
         search.close()
         for rival in search.rivals()[:_MAX_RIVALS]:
-            self._contest.run(rival.params, self._settings)
+            self._contest.run(self._for_more_rows(rival.params, search), self._settings)
         params = self._contest.leader().params
         if seek_strays and (
             widened := samples.with_strays(search.race.sample, self._model, params, self._data)
