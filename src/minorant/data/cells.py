@@ -54,7 +54,8 @@ def factorize(cells: Any, subject: str) -> tuple[Array, list[Any], list[Any] | N
         raise ValueError(f"{subject} holds dates or times: turn them into numbers, or leave it out")
     is_declared = isinstance(cells, nw.Series) and cells.dtype in (nw.Categorical, nw.Enum)
     if isinstance(cells, nw.Series):
-        cells = cells.to_pandas()
+        # Converted as a series, an Arrow dictionary would give its nulls a level.
+        cells = cells.to_frame().to_pandas().iloc[:, 0]
     try:
         codes, seen = pd.factorize(cells)
     except (TypeError, NotImplementedError):

@@ -94,7 +94,7 @@ def _as_matrix(X: Any) -> Array:
     if sparse and sparse.issparse(X):
         raise TypeError("sparse input is not supported: pass X.toarray()")
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     try:
         values = np.asarray(X)
     except ValueError:

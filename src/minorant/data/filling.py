@@ -25,9 +25,7 @@ def with_cells(X: Any, changes: dict[int, tuple[Array, Array]]) -> Any:
         changed = [_polars_with_cells(native.to_series(j), *c) for j, c in changes.items()]
         native = native.with_columns(changed)
     else:
-        for j, change in changes.items():
-            cells = _arrow_with_cells(native.column(j), *change)
-            native = native.set_column(j, native.field(j).with_type(cells.type), cells)
+        native = _arrow_table_with_cells(native, changes)
     return native_like(X, nw.from_native(native))
 
 
@@ -72,6 +70,16 @@ def _polars_with_cells(series: Any, rows: Array, new: Array) -> Any:
     return filled.cast(series.dtype) if is_enum or series.dtype == pl.Categorical else filled
 
 
+def _arrow_table_with_cells(table: Any, changes: dict[int, tuple[Array, Array]]) -> Any:
+    metadata = dict(table.schema.metadata or {})
+    for j, change in changes.items():
+        field, cells = table.field(j), _arrow_with_cells(table.column(j), *change)
+        table = table.set_column(j, field.with_type(cells.type), cells)
+        if cells.type != field.type:
+            metadata.pop(b"pandas", None)  # which would ask `to_pandas` for the old type
+    return table.replace_schema_metadata(metadata or None)
+
+
 def _arrow_with_cells(cells: Any, rows: Array, new: Array) -> Any:
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -83,12 +91,11 @@ def _arrow_with_cells(cells: Any, rows: Array, new: Array) -> Any:
         plain = _arrow_with_cells(cells.dictionary_decode(), rows, new)
         codes = pc.index_in(plain, levels).cast(kind.index_type)
         return pa.DictionaryArray.from_arrays(codes, levels, ordered=kind.ordered)
-    if new.dtype.kind == "f" and not pa.types.is_floating(kind):
-        fits = are_whole(new) and (pa.types.is_integer(kind) or pa.types.is_boolean(kind))
+    if new.dtype.kind in "Ob":
+        fits = not (pa.types.is_null(kind) or pa.types.is_floating(kind))
     else:
-        fits = not pa.types.is_null(kind) and (
-            new.dtype.kind in "fi" or cells.null_count < len(cells)
-        )
+        is_discrete = pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+        fits = pa.types.is_floating(kind) or (is_discrete and are_whole(new))
     kind = kind if fits else fills.type
     order = np.arange(len(cells))
     order[rows] = len(cells) + np.arange(len(rows))

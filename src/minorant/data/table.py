@@ -38,7 +38,6 @@ class Table:
     labels: Array | None = None
     n_threads: int = 1
     is_copy: bool = False  # then a second copy, in blocks, would take too much memory
-    unit: float | None = None  # the `unit_weight` of the rows that these were merged from
     library: str | None = None
     spares_collinear: bool = True
 
@@ -64,8 +63,6 @@ class Table:
 
     @cached_property
     def unit_weight(self) -> float:
-        if self.unit is not None:
-            return self.unit
         if self.weights is None or (self.weights == np.rint(self.weights)).all():
             return 1.0
         return self.total_weight / np.count_nonzero(self.weights)
@@ -86,8 +83,11 @@ class Table:
         most = int(_MOST_DISTINCT * self.n_rows)
         if expected_distinct(self.preview.values, self.n_rows) > most:
             return self
-        found = tally(self, most)
-        return self if found is None else replace(self.take(*found), unit=self.unit_weight)
+        if (found := tally(self, most)) is None:
+            return self
+        merged = self.take(*found)
+        merged.__dict__["unit_weight"] = self.unit_weight  # which summed weights no longer show
+        return merged
 
     def take(self, rows: Array, weights: Array | None = None) -> "Table":
         """The table of those rows, with their own weights unless others are given."""

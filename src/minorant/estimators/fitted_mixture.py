@@ -20,9 +20,12 @@ from minorant.inference import criteria
 from minorant.models.mixture import goodness, imputation, predictions
 from minorant.models.mixture.goodness import ChiSquared
 from minorant.models.mixture.model import MixtureModel, Rows
+from minorant.params.errors import DataWarning, warn
 from minorant.params.trees import Array, Params
 from minorant.report.profiles import as_lines
 from minorant.report.summary import Description
+
+_NEAR_COPY = 0.9
 
 
 class FittedMixture(Estimator):
@@ -145,15 +148,21 @@ class FittedMixture(Estimator):
         """A pandas table of the pairs of categorical columns, the worst fitted first.
 
         `residual` is Pearson's `chi2` of the pair's two-way table over its `df`. Well above 4,
-        it shows a dependence that the classes do not explain.
+        it shows a dependence that the classes do not explain. Pairs whose `association` (Cramér's
+        V) is near 1 come before all others, with a warning.
         """
         import pandas as pd
 
         table = self._counted(X, sample_weight).without_weightless_rows()
-        found = goodness.bivariate_residuals(self._model, self.params_, table)
-        rows = [(*pair, t.statistic / t.df, t.statistic, t.df) for pair, t in found.items()]
-        frame = pd.DataFrame(rows, columns=["first", "second", "residual", "chi2", "df"])
-        return frame.sort_values("residual", ascending=False, kind="stable", ignore_index=True)
+        pairs = goodness.bivariate_residuals(self._model, self.params_, table)
+        pairs.sort(key=lambda pair: (pair.association < _NEAR_COPY, -pair.residual))
+        if pairs and pairs[0].association >= _NEAR_COPY:
+            warn(
+                f"Columns {pairs[0].first!r} and {pairs[0].second!r} nearly determine each other. "
+                "A fit spends its classes on such a pair, which hides its residual: drop one",
+                DataWarning,
+            )
+        return pd.DataFrame(pairs, columns=goodness.Pair._fields)
 
     def _describe(self) -> Description:
         family, count = self._model.family, self._model.n_components

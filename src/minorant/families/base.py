@@ -109,7 +109,7 @@ class Family(ABC):
     def log_density(self, prepared: Any, encoded: Any, out: Array) -> Any:
         """Write the log-density of the observed cells, with all constants, to `out` (C, B).
 
-        What it returns is handed to `accumulate` as `memo`.
+        What it returns is handed to `accumulate` as `memo`. Other families may run in between.
         """
 
     @abstractmethod

@@ -65,7 +65,7 @@ def _evident(entries: Params) -> Family:
     """The family that the choice from column types would have given such entries."""
     if "means" in entries:
         return Gaussian("diag" if "variances" in entries else "full")
-    if np.ndim(entries.get("probs")) == 3:
+    if np.ndim(entries.get("probs", 0.0)) == 3:
         return as_family("categorical")
     raise ValueError(
         f"the entries {list(entries)} could be those of several families: pass family="

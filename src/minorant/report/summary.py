@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from minorant.engine.result import Result
 from minorant.inference.criteria import aic, bic
+from minorant.params.trees import Array
+from minorant.report.profiles import Line, fractions, numbers, profile_rows, traits
 
 _WIDTH = 100
 
@@ -18,11 +20,17 @@ class Text(str):
 
 @dataclass(frozen=True)
 class Description:
-    """`lines` are the rows of a table with one column for each class."""
+    """`lines` are the rows of a table with one column for each of the `classes`.
+
+    `families` pairs the title of each family with its columns, if there are several.
+    """
 
     title: str
     n_parameters: int
-    lines: Sequence[tuple[str, Sequence[float]]]
+    classes: Sequence[str]
+    weights: Array
+    lines: Sequence[Line]
+    families: Sequence[tuple[str, Sequence[str]]] = ()
     notices: Sequence[str] = ()
     result: Result | None = None  # None for a model that was built from parameters
     n_rows: float = 0
@@ -30,6 +38,8 @@ class Description:
 
 def summarize(description: Description) -> Text:
     parts = [description.title]
+    for title, columns in description.families:
+        parts += _wrapped(f"  {title}: ", columns)
     if result := description.result:
         n_parameters, n_rows = description.n_parameters, description.n_rows
         parts += [
@@ -39,13 +49,28 @@ def summarize(description: Description) -> Text:
             f"AIC {aic(result.loglik, n_parameters):.3f}",
             _outcome(result),
         ]
-    n_classes = len(description.lines[0][1])
-    table = [["component", *map(str, range(n_classes))]]
-    table += [[name, *_numbers(values)] for name, values in description.lines]
-    parts += ["", *format_table(table)]
+    weights = description.weights
+    shares = fractions(weights) if weights.min() >= 0.01 else numbers(weights)
+    table = [["component", *description.classes], ["weight", *shares]]
+    parts += ["", *format_table(table + profile_rows(description.lines))]
+    if any(found := traits(description.lines, weights)):
+        parts += ["", "What sets each component apart"]
+        for name, words in zip(description.classes, found, strict=True):
+            parts += _wrapped(f"  {name}: ", words or ["nothing much"])
     if notes := [*description.notices, *_doubts(result)]:
         parts += ["", *(f"Note: {printable(note)}." for note in notes)]
     return Text("\n".join(parts))
+
+
+def _wrapped(lead: str, entries: Sequence[str]) -> list[str]:
+    """A list after `lead`, broken only between entries."""
+    lines = [printable(lead) + printable(entries[0])]
+    for entry in map(printable, entries[1:]):
+        lines[-1] += ","
+        if len(lines[-1]) + len(entry) + 2 > _WIDTH:
+            lines.append(" " * 4)
+        lines[-1] += f" {entry}"
+    return lines
 
 
 def _outcome(result: Result) -> str:
@@ -70,15 +95,6 @@ def _doubts(result: Result | None) -> list[str]:
 
 def describe_discarded(run: Result) -> str:
     return f"a fit with log-likelihood {run.loglik:.3f} was discarded: {run.degeneracies[0]}"
-
-
-def _numbers(values: Sequence[float]) -> list[str]:
-    """Five digits, or as many more as it takes to tell the values apart."""
-    for digits in range(5, 16):
-        texts = [f"{value:.{digits}g}" for value in values]
-        if max(values) - min(values) > 10.0 ** (2 - digits) * max(map(abs, values)):
-            return texts
-    return [f"{value:.10g}" for value in values]
 
 
 def printable(text: str) -> str:

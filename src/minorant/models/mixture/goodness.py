@@ -42,6 +42,17 @@ class Divergence(NamedTuple):
     df: float  # of the empirical distribution
 
 
+class Pair(NamedTuple):
+    """Two items, and how far their two-way table is from the model's."""
+
+    first: Hashable
+    second: Hashable
+    residual: float  # chi2 over df
+    chi2: float
+    df: int
+    association: float  # Cramér's V in the data: 0 for independent items, 1 for copies
+
+
 def divergence(model: MixtureModel, params: Params, table: Table) -> Divergence:
     """Rows are compared with those that lack the same cells and have the same numbers of trials."""
     if model.family.outcomes(table.take(np.arange(1))) is None:
@@ -66,9 +77,7 @@ def free_cells(log_counts: Array) -> float:
     return round(total) if total < np.inf else np.inf
 
 
-def bivariate_residuals(
-    model: MixtureModel, params: Params, table: Table
-) -> dict[tuple[Hashable, Hashable], ChiSquared]:
+def bivariate_residuals(model: MixtureModel, params: Params, table: Table) -> list[Pair]:
     """Pearson's χ² of each two-way table of items, over the rows that have both.
 
     The expected counts are those of independence within each class.
@@ -81,15 +90,22 @@ def bivariate_residuals(
     observed = _two_way_counts(model, items, table)
     probs = np.hstack([item.probs for item in items.values()])
     shares = (probs.T * params["weights"]) @ probs
-    residuals = {}
+    pairs = []
     for i, j in combinations(items, 2):
         counts = observed[spans[i], spans[j]]
-        expected = counts.sum() * shares[spans[i], spans[j]]
-        with np.errstate(divide="ignore", invalid="ignore"):
-            statistic = float(np.nansum((counts - expected) ** 2 / expected))
-        if df := (len(counts) - 1) * (counts.shape[1] - 1):
-            residuals[table.columns[i].name, table.columns[j].name] = ChiSquared.of(statistic, df)
-    return residuals
+        n_rows, df = counts.sum(), (len(counts) - 1) * (counts.shape[1] - 1)
+        if n_rows and df:
+            chi2 = _pearson(counts, n_rows * shares[spans[i], spans[j]])
+            apart = _pearson(counts, np.outer(counts.sum(axis=1), counts.sum(axis=0)) / n_rows)
+            association = float(np.sqrt(apart / (n_rows * (min(counts.shape) - 1))))
+            names = table.columns[i].name, table.columns[j].name
+            pairs.append(Pair(*names, chi2 / df, chi2, df, association))
+    return pairs
+
+
+def _pearson(counts: Array, expected: Array) -> float:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return float(np.nansum((counts - expected) ** 2 / expected))
 
 
 def _two_way_counts(model: MixtureModel, items: dict[int, Item], table: Table) -> Array:
