@@ -1,9 +1,10 @@
 """One EM iteration of each family against StepMix and pomegranate, and the cost of missing cells.
 
-All run plain EM from one start. The peers get their fastest form: StepMix gets items that are one-hot
-coded already, and pomegranate keeps its single precision.
+All run plain EM from one start. The peers get their fastest form: StepMix gets items that are
+one-hot coded already, and pomegranate keeps its single precision and checks no data.
 """
 
+import warnings
 from importlib.util import find_spec
 
 import numpy as np
@@ -13,11 +14,12 @@ import minorant as mn
 from minorant import families as fam
 
 N_ROWS = 200_000
+PEER_STEPS = 4
 # family, columns, levels of an item, components, share of missing cells
 AGAINST_PEERS = [
     ("bernoulli", 30, 2, 8, 0.0),
     ("bernoulli", 30, 2, 3, 0.0),
-    ("bernoulli", 100, 2, 20, 0.0),
+    ("bernoulli", 60, 2, 13, 0.0),
     ("bernoulli", 30, 2, 8, 0.1),
     ("categorical", 30, 4, 8, 0.0),
     ("categorical", 15, 7, 3, 0.0),
@@ -37,7 +39,7 @@ WITH_GAPS = [
 ]
 
 
-def component_of(name, d, n_levels, k, rng):
+def components(name, d, n_levels, k, rng):
     """A family, and random parameters of k overlapping components."""
     if name == "bernoulli":
         return fam.Bernoulli(), {"probs": rng.uniform(0.25, 0.75, (k, d))}
@@ -57,7 +59,7 @@ def component_of(name, d, n_levels, k, rng):
 def problem(name, d, n_levels, k, missing):
     """A family, rows from one mixture of it, and another as the start."""
     rng = np.random.default_rng(0)
-    (family, truth), (_, start) = (component_of(name, d, n_levels, k, rng) for _ in range(2))
+    (family, truth), (_, start) = (components(name, d, n_levels, k, rng) for _ in range(2))
     X = family.bind_params(truth).sample(truth, rng.integers(k, size=N_ROWS), rng)
     X[rng.random(X.shape) < missing] = np.nan
     return family, X, {"weights": np.full(k, 1 / k), **start}
@@ -65,9 +67,12 @@ def problem(name, d, n_levels, k, missing):
 
 def time_minorant(family, X, start):
     model, data = mn.MixtureModel(family, len(start["weights"])).bind(X)
-    return seconds_per_iteration(
-        lambda n: mn.em(model, data, start, tol=0, max_iter=n, accelerate=False).loglik, 2, 7, 7
-    )
+
+    def fit(n):
+        return mn.em(model, data, start, tol=0, max_iter=n, accelerate=False).loglik
+
+    with warnings.catch_warnings(action="ignore"):
+        return seconds_per_iteration(fit)[0], fit(PEER_STEPS)
 
 
 def time_stepmix(name, X, start):
@@ -101,7 +106,7 @@ def time_stepmix(name, X, start):
             model._m_step(X, np.exp(model._e_step(X)[1]))
         return model._e_step(X)[0] * len(X)
 
-    return seconds_per_iteration(fit, 2, 7, 1)
+    return seconds_per_iteration(fit, 1, PEER_STEPS, repeats=1)
 
 
 def time_pomegranate(name, X, start):
@@ -128,7 +133,7 @@ def time_pomegranate(name, X, start):
             model.from_summaries()
         return float(model.log_probability(rows).double().sum())
 
-    seconds, loglik = seconds_per_iteration(fit, 2, 7, 1)
+    seconds, loglik = seconds_per_iteration(fit, 1, PEER_STEPS, repeats=1)
     # Its log-normal density is that of the logs.
     return seconds, loglik - (np.log(X).sum() if name == "log-normal" else 0.0)
 

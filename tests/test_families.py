@@ -1,9 +1,13 @@
 """The contract that every family meets. A new family adds one entry to `FAMILIES`."""
 
+import decimal
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
+from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -448,3 +452,97 @@ def test_a_bound_family_holds_plain_data(case):
     assert is_plain(model.family)
     rebuilt = replace(model, family=replace(model.family))
     assert rebuilt.e_step(case.params, data)[1] == model.e_step(case.params, data)[1]
+
+
+# What is particular to one family.
+
+
+def test_poisson_counts_near_a_billion():
+    X = np.random.default_rng(0).poisson(1e9 + 2e5 * (np.arange(600) % 2))
+    assert mn.Mixture(2, "poisson").fit(X).loglik_ == pytest.approx(-7481.39, abs=0.005)
+
+
+@pytest.mark.parametrize("rate", [0.5, 31.5, 1000.5, 1e9 + 0.5, 1e14 + 0.5])
+def test_the_poisson_density_keeps_its_digits(rate):
+    counts = np.maximum(np.floor(rate + np.sqrt(rate) * np.linspace(-3, 3, 7)), 0)
+    model = mn.Mixture.from_params({"weights": [1.0], "rates": [rate]}, family="poisson")
+    with decimal.localcontext(prec=50):
+        exact = [
+            x * Decimal(rate).ln() - Decimal(rate) - log_factorial(x) for x in map(int, counts)
+        ]
+    tolerance = 1e-11 + 4e-15 * np.sqrt(rate)
+    assert_allclose(model.score_samples(counts), np.array(exact, float), rtol=0, atol=tolerance)
+
+
+def log_factorial(n):
+    if n < 2000:
+        return Decimal(math.factorial(n)).ln()
+    n = Decimal(n)
+    return n * n.ln() - n + (2 * Decimal(math.pi) * n).ln() / 2 + 1 / (12 * n) - 1 / (360 * n**3)
+
+
+@pytest.mark.parametrize("n", [3, 3000])
+def test_certain_and_impossible_counts(n):
+    def scores(family, X, **entry):
+        return mn.Mixture.from_params({"weights": [1.0], **entry}, family=family).score_samples(X)
+
+    X = [[0, n], [1, n], [0, n - 1]]
+    expected = [0, -np.inf, -np.inf]
+    assert_allclose(scores(fam.Binomial(n), X, probs=[[0, 1]]), expected, atol=1e-12)
+    assert_allclose(scores("multinomial", X, probs=[[0, 1]]), [0, -np.inf, 0], atol=1e-12)
+    assert_array_equal(scores("poisson", [0, n], rates=[0]), [0, -np.inf])
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "categorical", "poisson"])
+def test_an_outcome_that_the_search_did_not_sample_stays_possible(family):
+    rng, classes = np.random.default_rng(0), np.arange(40_000) % 2
+    X = 1.0 * (rng.random((40_000, 20)) < np.where(classes[:, None], 0.9, 0.1))
+    X[:, 0], X[:, 1] = 0, classes
+    X[:2, :2] = 1
+    searched, started = (mn.Mixture(2, family).fit(X, start=start) for start in (None, classes))
+    assert searched.loglik_ == pytest.approx(started.loglik_, abs=1e-3)
+
+
+def test_bernoulli_takes_booleans_and_two_words():
+    X = FAMILIES["bernoulli"].rows(300)
+    X[:, 3], X[:, 4] = 1, 0
+    frame = pd.DataFrame(X == 1).add_prefix("q")
+    frame["q0"] = np.where(frame["q0"], "yes", "no")
+    frame.loc[5, "q0"], X[5, 0] = None, np.nan
+    worded, coded = mn.Mixture(2, "bernoulli").fit(frame), mn.Mixture(2, "bernoulli").fit(X)
+    assert_allclose(worded.probs_, coded.probs_, atol=1e-4)
+    assert worded.impute(frame).loc[5, "q0"] in ("yes", "no")
+    frame.loc[5, "q0"] = "maybe"
+    with pytest.raises(ValueError, match="column 'q0' has 3 levels"):
+        mn.Mixture(2, "bernoulli").fit(frame)
+
+
+def test_categorical_levels_may_be_many():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.integers(500, size=3000) ** 2, rng.integers(2, size=3000)])
+    model, data = mn.MixtureModel(fam.Categorical(), 1).bind(X)
+    levels, counts = np.unique(X[:, 0], return_counts=True)
+    assert model.family.levels == (tuple(levels), (0, 1))
+    assert_allclose(mn.em(model, data).params["probs"][0, 0], counts / 3000)
+    with pytest.raises(ValueError, match="row 0, column 0 holds 2: the fit saw only"):
+        model.e_step(model.blank(), model.rows(as_table([[2, 0]])))
+
+
+def test_exponential_zeros_cannot_give_an_infinite_likelihood():
+    X = np.append(np.random.default_rng(0).exponential(size=200), np.zeros(30))
+    with pytest.warns(mn.DegeneracyWarning, match="zeros of column 0"):
+        assert np.isfinite(mn.Mixture(2, "exponential").fit(X, start=X == 0).loglik_)
+
+
+@pytest.mark.parametrize(
+    ("trials", "cells", "message"),
+    [
+        ("m", [3, 4], "the trials 'm' are none of the columns"),
+        ("n", [3, np.nan], "row 1, column 'x' holds 2: its trials, 'n', are missing"),
+        ("n", [3, 2.5], "row 1, column 'n' holds 2.5: a count must be a whole number"),
+        (0, [3, 4], "trials must be the name of a column or a whole number"),
+    ],
+)
+def test_bad_trials_are_refused(trials, cells, message):
+    with pytest.raises(ValueError, match=message):
+        fam.Binomial(trials).bind(as_table(pd.DataFrame({"n": cells, "x": [1, 2]})))
