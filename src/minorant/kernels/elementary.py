@@ -6,7 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from minorant.kernels.simd import call_llvm, elementwise
+from minorant.kernels.simd import call_llvm, elementwise, like
 
 _MANTISSA_BITS = 52
 _EXPONENT_BIAS = 1023
@@ -18,49 +18,45 @@ _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 _UNDERFLOW = -600.0
 
 
-def _like(vector: Any, value: float) -> Any:
-    return ir.Constant(vector.type, [value] * vector.type.count)
-
-
 def _bits(builder: Any, vector: Any) -> Any:
     return builder.bitcast(vector, ir.VectorType(ir.IntType(64), vector.type.count))
 
 
 def _multiply_add(builder: Any, a: Any, b: float, c: Any) -> Any:
-    return call_llvm(builder, "fmuladd", a, _like(a, b), c)
+    return call_llvm(builder, "fmuladd", a, like(a, b), c)
 
 
 def _polynomial(builder: Any, x: Any, coefficients: Sequence[float]) -> Any:
-    value = _like(x, coefficients[-1])
+    value = like(x, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        value = call_llvm(builder, "fmuladd", value, x, _like(x, coefficient))
+        value = call_llvm(builder, "fmuladd", value, x, like(x, coefficient))
     return value
 
 
 @elementwise
 def exp(builder: Any, x: Any) -> Any:
     """exp(x) = 2ⁿ·exp(r) with |r| ≤ ½ log 2, for x < 709; exactly 0 below `_UNDERFLOW`."""
-    rounded = _multiply_add(builder, x, 1 / math.log(2), _like(x, _ROUNDER))
-    n = builder.fsub(rounded, _like(x, _ROUNDER))
+    rounded = _multiply_add(builder, x, 1 / math.log(2), like(x, _ROUNDER))
+    n = builder.fsub(rounded, like(x, _ROUNDER))
     r = _multiply_add(builder, n, -_LN2_LOW, _multiply_add(builder, n, -_LN2_HIGH, x))
     series = _polynomial(builder, r, [1 / math.factorial(power) for power in range(13)])
     n_bits = _bits(builder, rounded)
-    exponent = builder.shl(n_bits, _like(n_bits, _MANTISSA_BITS))
+    exponent = builder.shl(n_bits, like(n_bits, _MANTISSA_BITS))
     value = builder.bitcast(builder.add(_bits(builder, series), exponent), x.type)
-    return builder.select(builder.fcmp_ordered("<", x, _like(x, _UNDERFLOW)), _like(x, 0.0), value)
+    return builder.select(builder.fcmp_ordered("<", x, like(x, _UNDERFLOW)), like(x, 0.0), value)
 
 
 @elementwise
 def log(builder: Any, x: Any) -> Any:
     """log(x) = n·log 2 + 2 atanh((m − 1)/(m + 1)) with x = 2ⁿ·m, for normal positive x."""
     bits = _bits(builder, x)
-    shift = _like(bits, _MANTISSA_BITS)
+    shift = like(bits, _MANTISSA_BITS)
     bias = _EXPONENT_BIAS << _MANTISSA_BITS
-    biased_n = builder.lshr(builder.add(bits, _like(bits, bias - _SQRT_HALF_BITS)), shift)
-    m_bits = builder.add(builder.sub(bits, builder.shl(biased_n, shift)), _like(bits, bias))
+    biased_n = builder.lshr(builder.add(bits, like(bits, bias - _SQRT_HALF_BITS)), shift)
+    m_bits = builder.add(builder.sub(bits, builder.shl(biased_n, shift)), like(bits, bias))
     m = builder.bitcast(m_bits, x.type)
-    rounded = builder.bitcast(builder.add(biased_n, _bits(builder, _like(x, _ROUNDER))), x.type)
-    n = builder.fsub(rounded, _like(x, _ROUNDER + _EXPONENT_BIAS))
-    z = builder.fdiv(builder.fsub(m, _like(x, 1.0)), builder.fadd(m, _like(x, 1.0)))
+    rounded = builder.bitcast(builder.add(biased_n, _bits(builder, like(x, _ROUNDER))), x.type)
+    n = builder.fsub(rounded, like(x, _ROUNDER + _EXPONENT_BIAS))
+    z = builder.fdiv(builder.fsub(m, like(x, 1.0)), builder.fadd(m, like(x, 1.0)))
     series = _polynomial(builder, builder.fmul(z, z), [2 / odd for odd in range(1, 21, 2)])
     return _multiply_add(builder, n, math.log(2), builder.fmul(z, series))

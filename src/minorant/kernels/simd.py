@@ -51,6 +51,10 @@ def call_llvm(builder: Any, name: str, *vectors: Any) -> Any:
     return builder.call(function, vectors)
 
 
+def like(vector: Any, value: float) -> Any:
+    return ir.Constant(vector.type, [value] * vector.type.count)
+
+
 def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
     mask = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), lanes)
     return builder.shuffle_vector(vector, vector, mask)

@@ -230,11 +230,8 @@ class Gaussian(Family):
 
     def expected_loglik(self, params: Params, stats: Statistics) -> float:
         if missing.has_gaps(stats):
-            means, variances = params["means"], params["variances"]
-            entropy = 0.5 * (stats.sums["missing"] * (np.log(variances) + _LOG_2PI + 1)).sum()
-            return (
-                self.expected_loglik(params, missing.completed(stats, means, variances)) + entropy
-            )
+            completed = missing.completed(stats, params["means"], params["variances"])
+            return self.expected_loglik(params, completed) + missing.entropy(stats, params)
         scatter = self._scatter_about(params["means"], stats)
         fit = self._fit(params[self.structure.form.entry], scatter, stats.counts)
         return float(fit.sum() - 0.5 * _LOG_2PI * len(self._floor) * stats.counts.sum())
@@ -282,7 +279,7 @@ class Gaussian(Family):
         for j, name in enumerate(names):
             lines += [(f"{name}: mean", params["means"][:, j]), (f"{name}: sd", spread[:, j])]
         if form is FULL and len(names) <= _MAX_CORRELATED:
-            for i, j in combinations(np.flatnonzero(spread.all(axis=0)), 2):
+            for i, j in combinations(np.flatnonzero(spread.all(axis=0)).tolist(), 2):
                 correlations = params["covariances"][:, i, j] / (spread[:, i] * spread[:, j])
                 lines.append((f"{names[i]} ~ {names[j]}: correlation", correlations.round(3)))
         return lines

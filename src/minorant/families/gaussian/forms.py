@@ -3,6 +3,7 @@
 All that differs between the two is here, so that the family is written once.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ def _mirrored(scatter: Array, d: int) -> Array:
 class Diagonal:
     entry = "variances"
     log_density = staticmethod(kernels.diagonal_log_density)
-    product = staticmethod(np.multiply)
+    product: Callable[[Array, Array], Array] = np.multiply
 
     def factor(self, covariances: Array, floor: Array) -> Factored:
         """Of the covariances less diag(`floor`)."""
@@ -88,7 +89,7 @@ class Diagonal:
 class Full:
     entry = "covariances"
     log_density = staticmethod(kernels.full_log_density)
-    product = staticmethod(np.matmul)
+    product: Callable[[Array, Array], Array] = np.matmul
 
     def factor(self, covariances: Array, floor: Array) -> Factored:
         whiteners, log_dets = np.empty(covariances.shape), np.empty(len(covariances))

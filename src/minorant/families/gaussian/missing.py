@@ -156,6 +156,12 @@ def completed(stats: Statistics, means: Array, variances: Array) -> Statistics:
     return stats._replace(sums={"first": first, "second": second})
 
 
+def entropy(stats: Statistics, params: Params) -> float:
+    """That of the missing cells: what the Q of `completed` lacks, where it touches."""
+    each = np.log(2 * math.pi * math.e * params["variances"]) / 2
+    return float((stats.sums["missing"] * each).sum())
+
+
 def completed_ahead(stats: Statistics, floor: Array | None) -> Statistics:
     """`completed` at the best means for the observed cells, so that gaps do not slow EM down.
 

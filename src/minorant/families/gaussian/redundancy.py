@@ -51,7 +51,7 @@ class Redundancy:
             return part
         values, mixing = part.values.copy(), self.mixing[aside]
         rests = block.values[aside] - self.offset[aside, None] - mixing @ np.nan_to_num(values)
-        involved = mixing.any(axis=0)[:, None]
+        involved = np.reshape(mixing.any(axis=0), (-1, 1))
         marks = np.vstack([np.isnan(values) & involved, ~np.isnan(rests)])
         firsts, groups = group_rows(marks.T)
         for group, first in enumerate(firsts):
@@ -67,8 +67,7 @@ class Redundancy:
 
 def _solver(system: Array) -> Array:
     """A pseudo-inverse whose verdict on which unknowns are determined is free of their units."""
-    sizes = abs(system).max(axis=0)
-    sizes[sizes == 0] = 1.0
+    sizes = np.where(system.any(axis=0), abs(system).max(axis=0), 1.0)
     return np.linalg.pinv(system / sizes) / sizes[:, None]
 
 
@@ -85,7 +84,7 @@ def find_redundancy(source: Source, collinear: bool) -> Redundancy | None:
         return None
 
     mixing, offset, notices = np.eye(len(columns)), np.zeros(len(columns)), []
-    for j in np.flatnonzero(constant):
+    for j in np.flatnonzero(constant).tolist():
         offset[j] = profile.mean[j]
         notices.append(f"{columns[j]} is constant, and is set aside")
     for j, (coefficients, constant_term) in relations.items():
@@ -115,7 +114,7 @@ def _linear_relations(
     if len(np.unique(centred, axis=0)) <= len(varying):
         return {}
 
-    spread, triangle = np.median(abs(centred), axis=0), np.linalg.qr(centred, mode="r")
+    spread, triangle = np.median(abs(centred), axis=0), np.asarray(np.linalg.qr(centred, mode="r"))
     basis, kept, relations = np.empty((len(triangle), 0)), [], {}  # type: Array, list[int], dict
     for j in varying:
         rest = triangle[:, j] - basis @ (basis.T @ triangle[:, j])
