@@ -22,8 +22,8 @@ from minorant.params.trees import Array, Params
 
 # Leaps begin once each of several plain steps gains nearly as much as the one before. Gains that
 # rise quickly show that EM is leaving a poor start by itself, so it gets some time to do so.
-_FAST_RATE, _RISING_RATE, _SLOW_STEPS = 0.7, 1.1, 3
-_PATIENCE = _NEAR_END = 25  # steps
+_FAST_RATE, _RISING_RATE, _SLOW_STEPS, _PATIENCE = 0.7, 1.1, 3, 25
+_NEAR_END = 25  # a run that plain EM will end within this many steps is left alone
 
 _MEMORY = 8  # secants kept
 _RIDGE = 5e-4  # on the newest secant; it doubles with each pass
@@ -45,7 +45,7 @@ class Accelerator:
 
     def __init__(self, evaluator: Evaluator, tol: float, wary: bool = False) -> None:
         self._evaluator, self._tol, self.wary = evaluator, tol, wary
-        self._plain_path: deque[Params] = deque(maxlen=_SLOW_STEPS + 1)
+        self._plain_path: deque[Params] = deque(maxlen=_MEMORY + 1)
         self._objective = self._gain = math.nan
         self._plain_steps = self._slow_steps = 0
         self._secants: Secants | None = None
@@ -97,19 +97,21 @@ class Accelerator:
 
     def _search(self, secants: "Secants", to_beat: float) -> Leap | None:
         """A trial that falls short is still a secant, and the next trial starts from it."""
+        horizon = self._horizon
         for _ in range(_TRIALS):
             # Oversteps would let rounding errors grow across constraints that nobody declared.
-            shift, least_share = secants.extrapolate(self._horizon, secants.flat.is_declared)
+            shift, least_share = secants.extrapolate(horizon, secants.flat.is_declared)
             point = self._attempt(secants, shift)
             if point is not None:
                 secants.add(point.params, point.image)
                 if point.objective >= to_beat:
-                    stride = 1 / (least_share + 1 / self._horizon)
+                    stride = 1 / (least_share + 1 / horizon)
                     if stride > self._horizon / 2:
                         self._horizon *= _WIDEN
                     self._longest_stride = max(self._longest_stride, stride)
                     return Leap(point, max(self._longest_stride, 1 / (least_share + 1e-300)))
             self._horizon = max(self._horizon / _NARROW, _LEAST_HORIZON)
+            horizon = self._horizon / _NARROW  # mostly to mend the fast directions
         return None
 
     def _attempt(self, secants: "Secants", shift: Array) -> Point | None:

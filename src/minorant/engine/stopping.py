@@ -6,7 +6,7 @@ import sys
 _RELATIVE_ROUNDING = 4 * sys.float_info.epsilon
 _CLEAR = 16  # a difference of gains gives a rate once it is this many rounding errors
 _HIDDEN_SHARE = 1e-3  # of tol: a steady gain this large must not go unseen beneath faster ones
-_QUIET_STEPS, _QUIET_SHARE = 3, 0.1  # together, the last steps must gain less than this of tol
+_QUIET_STEPS = 3  # after leaps, this many steps together must gain less than tol
 
 
 def rounding(objective: float) -> float:
@@ -27,7 +27,7 @@ class GainLeft:
         """`slowest` is the number of plain steps over which the slowest direction decays."""
         self._objectives.append(objective)
         self._slowest = slowest
-        self.confirming = self._tol > 0 and self._is_quiet()
+        self.confirming = self._tol > 0 and self._is_quiet(slowest)
 
     def after_plain_step(self, objective: float) -> bool:
         """Whether the run has converged."""
@@ -41,11 +41,15 @@ class GainLeft:
             return 2 * _aitken(self._objectives, noise, _HIDDEN_SHARE * self._tol) < self._tol
         # After a leap, fast directions hide slow ones, so the rate of plain gains would mislead.
         # Suppose instead that all of this gain came from the slowest direction.
-        return self._is_quiet() and (gain <= noise or gain * self._slowest < self._tol)
+        is_small = gain <= noise or gain * self._slowest < self._tol
+        return is_small and self._is_quiet(self._slowest)
 
-    def _is_quiet(self) -> bool:
+    def _is_quiet(self, slowest: float) -> bool:
         first, *_, last = self._objectives[-_QUIET_STEPS - 1 :]
-        return last - first <= max(_QUIET_SHARE * self._tol, rounding(last))
+        noise = rounding(last)
+        # Where rounding hides the gain of a plain step, this is the only test, so it is stricter.
+        allowed = self._tol if noise * slowest < self._tol else self._tol / 10
+        return last - first <= max(allowed, noise)
 
 
 def _aitken(objectives: list[float], noise: float, hidden: float) -> float:
