@@ -517,6 +517,13 @@ def test_bernoulli_takes_booleans_and_two_words():
         mn.Mixture(2, "bernoulli").fit(frame)
 
 
+def test_a_level_without_weight_is_unseen():
+    X = pd.DataFrame({"a": list("zxyxy")})
+    model = mn.Mixture(1, "categorical").fit(X, sample_weight=[0, 1, 1, 1, 1])
+    with pytest.raises(ValueError, match="row 0, column 'a' holds 'z': the fit saw only"):
+        model.predict(X)
+
+
 def test_categorical_levels_may_be_many():
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.integers(500, size=3000) ** 2, rng.integers(2, size=3000)])

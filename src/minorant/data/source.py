@@ -73,9 +73,9 @@ class Block:
         """Raise an error that names the first cell marked in `faulty` (d, B), if there is one."""
         if faulty.any():
             row, j = np.argwhere(faulty.T)[0]
-            raise ValueError(
-                f"row {self.rows[row]}, {self.columns[j]} holds {self.values[j, row]:.15g}: {cause}"
-            )
+            column, value = self.columns[j], self.values[j, row]
+            cell = repr(column.levels[int(value)]) if column.levels else f"{value:.15g}"
+            raise ValueError(f"row {self.rows[row]}, {column} holds {cell}: {cause}")
 
 
 class Blocks(Protocol[E_co]):

@@ -138,7 +138,8 @@ class _ElementwiseChart:
         self.size = len(self._moving)
 
     def to_free(self, value: Array) -> Array:
-        return self._constraint.link(value).take(self._moving)
+        with np.errstate(divide="ignore"):  # held entries may lie on the boundary
+            return self._constraint.link(value).take(self._moving)
 
     def from_free(self, free: Array) -> Array:
         spread = np.zeros(self._at.shape)
