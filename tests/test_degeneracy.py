@@ -63,7 +63,7 @@ def test_a_spurious_maximum_is_flagged_even_from_its_own_start():
     X = load("faithful").to_numpy()
     start = np.where(X[:, 0] > 3, 0, 1)
     start[(X[:, 1] == 46) & (abs(X[:, 0] - 1.83) < 0.02)] = 2
-    with pytest.warns(mn.DegeneracyWarning, match="3 rows"):
+    with pytest.warns(mn.DegeneracyWarning, match="on 4 rows"):
         spurious = mn.GaussianMixture(3, "VEE").fit(X, start=start)
     assert spurious.result_.status == "degenerate"
 

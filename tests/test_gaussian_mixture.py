@@ -63,7 +63,7 @@ def test_an_offset_changes_nothing(offset, covariance):
 
 def test_diagonal_variances_far_from_the_origin():
     variances = fit(B + 1e7, 2, "diag").covariances_
-    np.testing.assert_allclose(variances.ravel(), [0.958, 1.013, 0.957, 0.882], atol=1e-3)
+    np.testing.assert_allclose(variances, [[0.957, 0.882], [0.958, 1.013]], atol=1e-3)
 
 
 def test_unix_timestamps():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import cases, data_of, load
+from support import cases, data_of, load, two_clusters
 
 import minorant as mn
 from minorant.families.gaussian.structures import STRUCTURES, structure_named
@@ -85,12 +85,10 @@ def test_a_fit_of_another_structure_is_a_start(code):
     assert_has_structure(matrices(mn.GaussianMixture(3, code).fit(IRIS, start=full)), code)
 
 
-def rare_cluster(n_rows, share, centre, seed=0):
-    sizes = [int(n_rows * (1 - share) / 2)] * 2 + [int(n_rows * share)]
+def rare_cluster(n_rows, share, centre):
+    sizes = [round(n_rows * (1 - share) / 2)] * 2 + [round(n_rows * share)]
     centres = np.array([np.zeros(len(centre)), np.full(len(centre), 6), centre])
-    return np.random.default_rng(seed).normal(size=(sum(sizes), len(centre))) + centres.repeat(
-        sizes, 0
-    )
+    return two_clusters()[2].normal(size=(n_rows, len(centre))) + centres.repeat(sizes, axis=0)
 
 
 def test_a_cluster_of_one_percent():

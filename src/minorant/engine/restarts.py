@@ -1,16 +1,18 @@
 """The best of several runs. A regular fit beats a degenerate one, whatever their likelihoods."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from minorant.engine.loop import Settings, climb
-from minorant.engine.model import Model
-from minorant.engine.result import Interrupted, Result
+from minorant.engine.model import Model, log_prior
+from minorant.engine.result import Interrupted, Result, Step
 from minorant.params.trees import Params
 
 SAME_MAXIMUM = 1e-2  # runs this close in log-likelihood count as having reached one maximum
+_PACE_STEPS, _PATIENCE = 20, 10  # a challenger may need so many times its last steps' gain
 
 
 class Contest:
@@ -29,6 +31,20 @@ class Contest:
             self.runs.append(interruption.result)
             raise
         return self.runs[-1]
+
+    def challenge(self, start: Params, settings: Settings) -> None:
+        """Run from `start`, but give up once its pace shows that it cannot catch the leader."""
+        if not self.runs or self.degeneracies(leader := self.leader()):
+            self.run(start, settings)
+            return
+        recent: deque[float] = deque(maxlen=_PACE_STEPS)
+
+        def is_hopeless(step: Step) -> bool:
+            recent.append(step.loglik + log_prior(self.model, step.params))
+            reach = recent[-1] + _PATIENCE * (recent[-1] - recent[0])
+            return len(recent) == _PACE_STEPS and reach < leader.objective - self._same
+
+        self.run(start, replace(settings, callback=is_hopeless))
 
     def degeneracies(self, run: Result) -> tuple[str, ...]:
         """The model's verdict on a run. It can be costly, so each maximum is judged once."""

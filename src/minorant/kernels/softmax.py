@@ -43,7 +43,7 @@ def softmax(
             scale = weight / mass
             for k in range(n_components):
                 store(densities, (first + k, row), load(densities, (first + k, row), WIDE) * scale)
-            row_total = peak + log(mass)
+            row_total = peak + log(mass) + 0.0 * mass  # `log` alone would hide a NaN
             store(row_loglik, (s, row), row_total)
             loglik += weight * row_total
         totals[s, n_components] = total(loglik)

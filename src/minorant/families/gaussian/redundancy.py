@@ -114,7 +114,8 @@ def _linear_relations(
     if len(np.unique(centred, axis=0)) <= len(varying):
         return {}
 
-    spread, triangle = np.median(abs(centred), axis=0), np.asarray(np.linalg.qr(centred, mode="r"))
+    spread = np.median(abs(centred - np.median(centred, axis=0)), axis=0)  # an outlier leaves it
+    triangle = np.asarray(np.linalg.qr(centred, mode="r"))
     basis, kept, relations = np.empty((len(triangle), 0)), [], {}  # type: Array, list[int], dict
     for j in varying:
         rest = triangle[:, j] - basis @ (basis.T @ triangle[:, j])

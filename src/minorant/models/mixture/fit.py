@@ -78,9 +78,9 @@ class _Fit:
             if model.n_components == 1 or leaves(plan.given).keys() == leaves(start).keys():
                 contest.run(start, self._settings)
             elif plan.n_starts is not None:
-                self._restart([start] if plan.given else self._from_labels(), plan.n_starts)
+                self._restart(self._seeds(start), plan.n_starts)
             else:
-                self._search([start] if plan.given else self._from_labels())
+                self._search(self._seeds(start))
             result = contest.best()
         if not self._searches:
             return result
@@ -93,11 +93,14 @@ class _Fit:
             n_best=self._searches[-1].n_best,
         )
 
-    def _from_labels(self) -> list[Params]:
-        """A start in which unlabelled rows count only for a component that has no labelled row."""
+    def _seeds(self, start: Params) -> list[Params]:
+        """The start that a partial one, or else the labels, give if they tell components apart."""
         model, data = self._model, self._data
-        if not data.source.is_labelled:
+        if len(np.unique(model.family.locations(start), axis=0)) == model.n_components:
+            return [start]
+        if not data.source.is_labelled or self._plan.given:
             return []
+        # Unlabelled rows count only for a component that has no labelled row.
         faint = np.full((model.n_components, 1), 1e-3 / data.source.n_rows)
         params = model.start_from(model.statistics_under(lambda rows: faint, model.blank(), data))
         return [params | {"weights": model.blank()["weights"]}]
@@ -146,12 +149,13 @@ class _Fit:
         start = restore(start, params, self._plan.masks)
         return params if first_violation(start, self._model.constraints) else start
 
-    def _finish_on_all_rows(self, search: Search, seek_strays: bool = True) -> None:
+    def _finish_on_all_rows(self, search: Search) -> None:
+        rivals = self._close(search)
+        if widened := samples.with_strays(search.race.sample, self._model, rivals[0], self._data):
+            rivals = self._close(self._open(widened, rivals[:1])) + rivals
+        for start in rivals:
+            self._contest.challenge(start, self._settings)
+
+    def _close(self, search: Search) -> list[Params]:
         search.close()
-        for rival in search.rivals()[:_MAX_RIVALS]:
-            self._contest.run(self._for_more_rows(rival.params, search), self._settings)
-        params = self._contest.leader().params
-        if seek_strays and (
-            widened := samples.with_strays(search.race.sample, self._model, params, self._data)
-        ):
-            self._finish_on_all_rows(self._open(widened, [params]), seek_strays=False)
+        return [self._for_more_rows(r.params, search) for r in search.rivals()[:_MAX_RIVALS]]
