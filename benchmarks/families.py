@@ -31,6 +31,7 @@ AGAINST_PEERS = [
 WITH_GAPS = [
     ("gaussian", 10, None, 8, 0.1),
     ("gaussian", 10, None, 3, 0.1),
+    ("gaussian", 10, None, 1, 0.1),
     ("gaussian", 30, None, 8, 0.1),
     ("diagonal gaussian", 10, None, 8, 0.1),
     ("bernoulli", 30, 2, 8, 0.1),

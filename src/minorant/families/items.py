@@ -15,7 +15,7 @@ from minorant.kernels import lookup
 from minorant.kernels.memory import Scratch
 from minorant.params.trees import Array, Params
 
-_MAX_COMBINATIONS = 256  # of a group of items
+_MAX_COMBINATIONS = 128  # of a group of items; more would push the table out of the cache
 _ROWS_FOR_EACH = 6  # a block pays for a combination only if it has several rows for it
 _scratch = Scratch()
 

@@ -10,7 +10,8 @@ are listed by pattern, row and hole, and `cells` has their places in the flatten
 
 Work on patterns has vectors along the components, which come in N sets of `LANES`: `means` are then
 (N, d, LANES), `precisions` and the transposed whiteners `columns` (N, d, d, LANES), and the centred
-`fills` (N, H, LANES). `basis` is work space (M, d + M, LANES), for at most M holes in a row.
+`fills` (N, H, LANES). With at most M holes in a row, `basis` (M, d + M, LANES) and `work`
+(d, LANES) are work space.
 """
 
 import math
@@ -110,10 +111,7 @@ def fill_holes(
     fills: np.ndarray,
     corrections: np.ndarray,
 ) -> None:
-    """Write `fills`, and what each row's log-density then lacks to `corrections` (N, B, LANES).
-
-    `work` is (2d, LANES).
-    """
+    """Write `fills`, and what each row's log-density then lacks to `corrections` (N, B, LANES)."""
     d = len(x)
     for n in range(len(means)):
         cell = 0
@@ -126,17 +124,16 @@ def fill_holes(
             for i in range(starts[p], starts[p + 1]):
                 row = rows[i]
                 store(corrections, (n, row, 0), correction)
-                for j in range(d if m else 0):
-                    store(work, (j, 0), or_zero(x[j, row] - load(means, (n, j, 0), LANES)))
                 for a in range(m):
                     hole, pull = holes[first + a], splat(0.0, LANES)
                     for j in range(d):
-                        pull += load(precisions, (n, hole, j, 0), LANES) * load(work, (j, 0), LANES)
-                    store(work, (d + a, 0), pull)
+                        centred = or_zero(x[j, row] - load(means, (n, j, 0), LANES))
+                        pull += load(precisions, (n, hole, j, 0), LANES) * centred
+                    store(work, (a, 0), pull)
                     store(fills, (n, cell + a, 0), splat(0.0, LANES))
                     along = splat(0.0, LANES)
                     for b in range(a + 1):
-                        along += load(basis, (a, d + b, 0), LANES) * load(work, (d + b, 0), LANES)
+                        along += load(basis, (a, d + b, 0), LANES) * load(work, (b, 0), LANES)
                     for b in range(a + 1):
                         step = along * load(basis, (a, d + b, 0), LANES)
                         store(fills, (n, cell + b, 0), load(fills, (n, cell + b, 0), LANES) - step)
@@ -161,8 +158,8 @@ def add_hole_covariances(
         for p in range(len(starts) - 1):
             first, m = hole_starts[p], hole_starts[p + 1] - hole_starts[p]
             _factor(columns, n, holes, first, m, basis)
-            for lane in range(LANES if m else 0):
-                k, weight = min(n * LANES + lane, len(resp) - 1), 0.0
+            for lane in range(min(LANES, len(resp) - n * LANES) if m else 0):
+                k, weight = n * LANES + lane, 0.0
                 for i in range(starts[p], starts[p + 1]):
                     weight += resp[k, rows[i]]
                 work[0, lane] = weight

@@ -48,7 +48,8 @@ class Prepared:
 
 
 def _from_lanes(array: Array, n_components: int) -> Array:
-    return np.moveaxis(array, -1, 1).reshape(len(array) * LANES, *array.shape[1:-1])[:n_components]
+    components = np.arange(n_components)
+    return array[components // LANES, ..., components % LANES]
 
 
 class IndependentGaps(NamedTuple):
@@ -97,16 +98,16 @@ class CorrelatedGaps:
 
     def _work(self) -> tuple[Array, Array]:
         d, most = len(self.values), self._most
-        room = _basis(most * (d + most) + 2 * d, LANES)
-        return room[2 * d :].reshape(most, d + most, LANES), room[: 2 * d]
+        room = _basis(most * (d + most) + d, LANES)
+        return room[d:].reshape(most, d + most, LANES), room[:d]
 
     def _fill(self, at: Prepared) -> tuple[Array, Array]:
         n_sets, width = len(at.lanes.means), self.values.shape[1]
         fills = np.empty((n_sets, len(self._cells), LANES))
         corrections = _corrections(n_sets * width, LANES).reshape(n_sets, width, LANES)
-        kernels.fill_holes(
-            self.values, *self._patterns, *at.lanes, *self._work(), fills, corrections
-        )
+        cached = _centred(*self.values.shape)
+        cached[:] = self.values  # read in order, since the kernel's jumps would wait for memory
+        kernels.fill_holes(cached, *self._patterns, *at.lanes, *self._work(), fills, corrections)
         return fills, corrections
 
     def _filled(self, at: Prepared, fills: Array) -> tuple[Array, ...]:
