@@ -14,7 +14,7 @@ from support import load, two_clusters
 import minorant as mn
 
 IRIS = load("iris").iloc[:, :4].to_numpy()
-ONE_DIMENSION = dict.fromkeys(["check_fit1d", "check_fit2d_predict1d"], "1-D input is one column")
+ONE_DIMENSION = {"check_fit1d": "1-D input is one column"}
 
 
 @pytest.mark.filterwarnings("ignore::minorant.MinorantWarning")
