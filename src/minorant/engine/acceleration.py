@@ -70,14 +70,14 @@ class Accelerator:
                     self._secants.add(here.params, image)
                 leap = self._search(self._secants, here.objective)
             except ValueError:  # an M-step changed a shape, or the secants are degenerate
-                leap = self._secants = None
-                self._plain_path.clear()
-                self._slow_steps = 0
-        if leap:
-            self._landed, self._next_rest = leap.point, 0
-        else:
+                leap = None
+                self._sleep()
+        if leap is None:
             self._rest = self._next_rest
             self._next_rest = min(2 * self._rest + 1, _LONGEST_REST)
+        elif leap.point.objective - here.objective > rounding(here.objective):
+            self._next_rest = 0
+        self._landed = leap.point if leap else None
         return leap
 
     def _is_slow(self, here: Point) -> bool:
@@ -95,12 +95,19 @@ class Accelerator:
         done = gain <= rounding(here.objective)
         return self._slow_steps >= _SLOW_STEPS and not (nearly_done or done)
 
+    def _sleep(self) -> None:
+        self._secants, self._slow_steps = None, 0
+        self._plain_path.clear()
+
     def _search(self, secants: "Secants", to_beat: float) -> Leap | None:
         """A trial that falls short is still a secant, and the next trial starts from it."""
         horizon = self._horizon
         for _ in range(_TRIALS):
             # Oversteps would let rounding errors grow across constraints that nobody declared.
             shift, least_share = secants.extrapolate(horizon, secants.flat.is_declared)
+            if (1 - min(least_share, 1)) ** 2 < _FAST_RATE:  # no direction is slow after all
+                self._sleep()
+                break
             point = self._attempt(secants, shift)
             if point is not None:
                 secants.add(point.params, point.image)
