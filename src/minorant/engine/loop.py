@@ -13,10 +13,10 @@ from minorant.engine.model import Model
 from minorant.engine.point import Evaluator, Point
 from minorant.engine.progress import showing_progress
 from minorant.engine.result import AscentError, Interrupted, Record, Result, Status, Step, Trace
-from minorant.engine.stopping import GainLeft
+from minorant.engine.stopping import GainLeft, holds_up
 from minorant.params.trees import Params, first_not_finite
 
-_PLAIN_ROUNDING = 1e-11  # a relative fall this small is rounding in any model
+_MAX_HALVINGS = 30
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class _Run:
             self._gain_left.after_leap(leap.point.objective, leap.slowest)
             return False
 
-        there = self._evaluator.at(here.image)
+        there = self._plain_step(here)
         gain = there.objective - here.objective
         if not math.isfinite(gain) or self._is_fall(here, gain):
             if self._before_leaps is None:
@@ -95,6 +95,17 @@ class _Run:
         self._before_leaps = None
         return self._gain_left.after_plain_step(there.objective)
 
+    def _plain_step(self, here: Point) -> Point:
+        """The M-step, halved for as long as the model finds that it overshot."""
+        there = self._evaluator.at(here.image)
+        halve = getattr(self._evaluator.model, "halve_step", None)
+        for _ in range(_MAX_HALVINGS):
+            shorter = halve and halve(here.params, here.stats, there.params, there.stats)
+            if shorter is None:
+                break
+            there = self._evaluator.at(shorter)
+        return there
+
     def _go_back(self, point: Point, n_iter: int) -> None:
         """Leaps gained by breaking an undeclared constraint: go on warily, and then with none."""
         self.point, self.n_iter, self._before_leaps = point, n_iter, None
@@ -103,7 +114,7 @@ class _Run:
         self._gain_left = GainLeft(tol, point.objective)
 
     def _is_fall(self, here: Point, gain: float) -> bool:
-        if gain >= -_PLAIN_ROUNDING * max(abs(here.objective), 1.0):
+        if holds_up(here.objective, gain):
             return False
         return gain < -10 * self._evaluator.noise(here)
 

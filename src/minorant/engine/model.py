@@ -25,6 +25,9 @@ class Model(Protocol):
     - `align(params, reference) -> params`: relabel the latent classes to match `reference`.
     - `project(params) -> params`: the nearest parameters that `m_step` could return, where it
       keeps to more than `constraints` declares. `e_step` must not warn on them.
+    - `halve_step(params, stats, moved, moved_stats) -> params | None`: for an M-step that may
+      overshoot, as Newton's does. It is shown each step with the E-steps at both ends, and returns
+      a shorter one if the likelihood fell, or None. A fall that halving does not cure is an error.
     - `degeneracies(params, stats, data) -> list[str]`: why a maximum is not to be trusted.
     - `m_step_is_numerical`: if true, `fixed=` climbs Q directly and skips the free M-step.
     - `read(given) -> params`: some or all of the parameters, from the forms that users give.

@@ -3,6 +3,7 @@
 import math
 import sys
 
+_PLAIN_ROUNDING = 1e-11  # a relative fall this small is rounding in any model
 _RELATIVE_ROUNDING = 4 * sys.float_info.epsilon
 _CLEAR = 16  # a difference of gains gives a rate once it is this many rounding errors
 _HIDDEN_SHARE = 1e-3  # of tol: a steady gain this large must not go unseen beneath faster ones
@@ -12,6 +13,11 @@ _QUIET_STEPS = 3  # after leaps, this many steps together must gain less than to
 def rounding(objective: float) -> float:
     """The least gain that differs from a rounding error."""
     return _RELATIVE_ROUNDING * abs(objective)
+
+
+def holds_up(objective: float, gain: float) -> bool:
+    """Whether a step from `objective` lost no more than rounding. A gain of NaN did."""
+    return gain >= -_PLAIN_ROUNDING * max(abs(objective), 1.0)
 
 
 class GainLeft:

@@ -120,6 +120,13 @@ class Family(ABC):
     def update(self, stats: Statistics) -> Params:
         """The M-step: entries that raise Q plus the log-prior."""
 
+    def halve(self, before: Params, after: Params) -> Params:
+        """The entries that `update` moves by a Newton step, half-way from `before` to `after`.
+
+        The other entries must raise Q however short that step becomes. See `newton.py`.
+        """
+        return {}
+
     def first_update(self, stats: Statistics) -> Params:
         """A start from the statistics of a partition, from which EM can still move every row."""
         return self.update(stats)

@@ -141,6 +141,10 @@ class Product(Family):
     def update(self, stats: Statistics) -> Params:
         return self._join({key: f.update(own) for key, f, own in self._with_stats(stats)})
 
+    def halve(self, before: Params, after: Params) -> Params:
+        parts = self._with_params(before)
+        return self._join({key: f.halve(own, self._own(after, key)) for key, f, _, own in parts})
+
     def first_update(self, stats: Statistics) -> Params:
         return self._join({key: f.first_update(own) for key, f, own in self._with_stats(stats)})
 

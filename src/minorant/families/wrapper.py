@@ -62,6 +62,9 @@ class Wrapper(Family):
     def update(self, stats: Statistics) -> Params:
         return self._outward(self.inner.update(self._inner_stats(stats)))
 
+    def halve(self, before: Params, after: Params) -> Params:
+        return self._outward(self.inner.halve(self._inward(before), self._inward(after)))
+
     def first_update(self, stats: Statistics) -> Params:
         return self._outward(self.inner.first_update(self._inner_stats(stats)))
 

@@ -11,6 +11,7 @@ from minorant.data.convert import as_table
 from minorant.data.distinct import count_distinct
 from minorant.data.source import Block, Blocks, Source
 from minorant.engine.fit import as_params, check_count
+from minorant.engine.stopping import holds_up
 from minorant.families.base import Family, Statistics
 from minorant.kernels.memory import Scratch
 from minorant.kernels.softmax import softmax
@@ -18,7 +19,7 @@ from minorant.models.mixture.degeneracy import degeneracies
 from minorant.models.mixture.partitions import Partitioner
 from minorant.params.constraints import Simplex
 from minorant.params.layout import Layout
-from minorant.params.trees import Array, Params, leaves, name_of, take
+from minorant.params.trees import Array, Params, leaves, name_of, overlay, take, tree_map
 
 _CACHED_CELLS = 56_000  # what a block and its work space may hold, to stay in a core's cache
 _LEAST_COUNT = 1e-200  # an empty component still divides by its count
@@ -164,6 +165,27 @@ class MixtureModel:
 
     def m_step(self, params: Params, stats: MixtureStats) -> Params:
         return {"weights": self._weights(stats.family), **self.family.update(stats.family)}
+
+    def halve_step(
+        self, params: Params, stats: MixtureStats, moved: Params, moved_stats: MixtureStats
+    ) -> Params | None:
+        """Each mixture of a stack is judged alone: the sum could hide its fall."""
+        if not (halved := self._halve(params, moved)):
+            return None
+        before = stats.logliks + self.log_priors(params)
+        gains = moved_stats.logliks + self.log_priors(moved) - before
+        kept = list(map(holds_up, before.tolist(), gains.tolist()))
+        if all(kept):
+            return None
+
+        def choose(whole: Array, half: Array) -> Array:
+            is_kept = np.repeat(kept, len(whole) // len(kept))
+            return np.where(is_kept.reshape(-1, *[1] * (whole.ndim - 1)), whole, half)
+
+        return tree_map(choose, moved, overlay(moved, halved))
+
+    def _halve(self, params: Params, moved: Params) -> Params:
+        return self.family.halve(params, moved)
 
     def _weights(self, stats: Statistics) -> Array:
         counts = stats.counts.reshape(-1, self.n_components)
