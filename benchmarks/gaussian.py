@@ -44,8 +44,9 @@ def fit_ours(X, start, covariance, n_iter):
 
 
 def fit_sklearn(X, start, covariance, n_iter):
-    options = {"tol": 0, "max_iter": n_iter, "reg_covar": 0, "init_params": "random", **start}
-    model = SklearnMixture(len(start["weights_init"]), covariance_type=covariance, **options)
+    options = {"tol": 0, "max_iter": n_iter, "reg_covar": 0, "init_params": "random_from_data"}
+    k = len(start["weights_init"])
+    model = SklearnMixture(k, covariance_type=covariance, **options, **start)
     return model.fit(X).lower_bound_ * len(X)
 
 
@@ -68,14 +69,14 @@ def compare(title, shapes):
     rows = []
     for shape in shapes:
         arguments = (*problem(*shape), shape[-1])
-        ours, trace = seconds_per_iteration(partial(fit_ours, *arguments), 2, 22, repeats=5)
+        ours, trace = seconds_per_iteration(partial(fit_ours, *arguments), 2, 22)
         # The peers report the log-likelihood before their last M-step.
-        sklearn, loglik = seconds_per_iteration(partial(fit_sklearn, *arguments), 1, 4, repeats=1)
-        check_agreement(trace[3], loglik, "scikit-learn")
+        sklearn, loglik = seconds_per_iteration(partial(fit_sklearn, *arguments), 1, 3, repeats=1)
+        check_agreement(trace[2], loglik, "scikit-learn")
         row = ["{:,} × {}, K = {}, {}".format(*shape), 1e3 * ours, 1e3 * sklearn, sklearn / ours]
         if find_spec("daal4py"):
-            onedal, loglik = seconds_per_iteration(partial(fit_onedal, *arguments), 2, 12)
-            check_agreement(trace[11], loglik, "oneDAL")
+            onedal, loglik = seconds_per_iteration(partial(fit_onedal, *arguments), 2, 8)
+            check_agreement(trace[7], loglik, "oneDAL")
             row += [1e3 * onedal, onedal / ours]
         rows.append(row)
     columns = range(1, len(rows[0]))

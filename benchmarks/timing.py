@@ -9,13 +9,13 @@ import numpy as np
 from minorant.report.summary import format_table
 
 
-def seconds(function, repeats=3):
-    """The least time of `function()`, and its result. A first call, to warm up, is not timed."""
+def seconds(function, repeats=4):
+    """The least time of `function()`, and its result. Repeats leave out the warming up."""
     with warnings.catch_warnings(action="ignore"):
-        result, least = function(), math.inf
+        least = math.inf
         for _ in range(repeats):
             started = time.perf_counter()
-            function()
+            result = function()
             least = min(least, time.perf_counter() - started)
     return least, result
 

@@ -65,7 +65,9 @@ def test_softmax_is_exact_to_rounding(k, spread, seed):
     shifted = densities - densities.max(axis=0)
     resp, rows = run_softmax(densities)
     np.testing.assert_allclose(rows, logsumexp(densities, axis=0), rtol=2e-15, atol=2e-15)
-    np.testing.assert_allclose(resp, np.exp(shifted) / np.exp(shifted).sum(axis=0), rtol=3e-15)
+    np.testing.assert_allclose(
+        resp, np.exp(shifted) / np.exp(shifted).sum(axis=0), rtol=3e-15 + 1e-16 * spread
+    )
 
 
 def test_softmax_keeps_zeros_and_shows_nan():

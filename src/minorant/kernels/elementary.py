@@ -11,8 +11,6 @@ from minorant.kernels.simd import call_llvm, elementwise, like
 _MANTISSA_BITS = 52
 _EXPONENT_BIAS = 1023
 _ROUNDER = 1.5 * 2.0**_MANTISSA_BITS  # adding it leaves the nearest integer in the low bits
-_LN2_HIGH = float.fromhex("0x1.62e42feep-1")  # its product with any exponent is exact
-_LN2_LOW = 1.9082149292705877e-10
 _SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
 # Products of a smaller exponential would be subnormal, on which processors are very slow.
 _UNDERFLOW = -600.0
@@ -33,13 +31,22 @@ def _polynomial(builder: Any, x: Any, coefficients: Sequence[float]) -> Any:
     return value
 
 
+def _exp_series() -> list[float]:
+    """Taylor's series, economised to degree 10 on ±½ log 2, where it errs by under 2 ulp."""
+    from numpy.polynomial import Chebyshev, Polynomial
+
+    taylor, reach = Polynomial([1 / math.factorial(power) for power in range(18)]), math.log(2) / 2
+    short = taylor.convert(domain=[-reach, reach], kind=Chebyshev).cutdeg(10)
+    return [1.0, *short.convert(kind=Polynomial).coef[1:].tolist()]
+
+
 @elementwise
 def exp(builder: Any, x: Any) -> Any:
     """exp(x) = 2ⁿ·exp(r) with |r| ≤ ½ log 2, for x < 709; exactly 0 below `_UNDERFLOW`."""
     rounded = _multiply_add(builder, x, 1 / math.log(2), like(x, _ROUNDER))
     n = builder.fsub(rounded, like(x, _ROUNDER))
-    r = _multiply_add(builder, n, -_LN2_LOW, _multiply_add(builder, n, -_LN2_HIGH, x))
-    series = _polynomial(builder, r, [1 / math.factorial(power) for power in range(13)])
+    r = _multiply_add(builder, n, -math.log(2), x)  # it errs by less than the last bit of x
+    series = _polynomial(builder, r, _exp_series())
     n_bits = _bits(builder, rounded)
     exponent = builder.shl(n_bits, like(n_bits, _MANTISSA_BITS))
     value = builder.bitcast(builder.add(_bits(builder, series), exponent), x.type)

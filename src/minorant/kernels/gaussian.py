@@ -9,6 +9,16 @@ from minorant.kernels.jit import kernel
 from minorant.kernels.simd import MEDIUM, NARROW, WIDE, load, splat, sqrt, store, total
 
 TILE = 3  # 3 × 3 sums and their 6 operands fit the 16 registers of AVX2
+_CACHED_CELLS = 24_000  # of x
+
+
+@kernel
+def stretch(d: int) -> int:
+    """How many rows all components go over before the next, so that those stay in the cache.
+
+    Blocks are longer than that, because each one costs a turn at Python's lock.
+    """
+    return (min(_CACHED_CELLS // d, 1024) // WIDE | 1) * WIDE
 
 
 @kernel
@@ -33,48 +43,55 @@ def full_log_density(
     """out = constant − ½ |whitener·(x − mean)|², with lower triangular `whiteners` (C, d, d)."""
     n_components, d = means.shape
     spare = d % 4  # the triangle's shortest lines go one at a time, the others four at a time
-    for k in range(n_components):
-        for row in range(0, x.shape[1], MEDIUM):
-            zero = splat(0.0, MEDIUM)
-            distance = zero
-            for i in range(spare):
-                z = zero
-                for j in range(i + 1):
-                    z += (load(x, (j, row), MEDIUM) - means[k, j]) * whiteners[k, i, j]
-                distance += z * z
-            for i in range(spare, d, 4):
-                z0 = z1 = z2 = z3 = zero
-                for j in range(i + 4):
-                    centred = load(x, (j, row), MEDIUM) - means[k, j]
-                    z0 += centred * whiteners[k, i, j]
-                    z1 += centred * whiteners[k, i + 1, j]
-                    z2 += centred * whiteners[k, i + 2, j]
-                    z3 += centred * whiteners[k, i + 3, j]
-                distance += z0 * z0 + z1 * z1 + z2 * z2 + z3 * z3
-            store(out, (k, row), constants[k] - 0.5 * distance)
+    for start in range(0, x.shape[1], stretch(d)):
+        stop = min(start + stretch(d), x.shape[1])
+        for k in range(n_components):
+            for row in range(start, stop, MEDIUM):
+                zero = splat(0.0, MEDIUM)
+                distance = zero
+                for i in range(spare):
+                    z = zero
+                    for j in range(i + 1):
+                        z += (load(x, (j, row), MEDIUM) - means[k, j]) * whiteners[k, i, j]
+                    distance += z * z
+                for i in range(spare, d, 4):
+                    z0 = z1 = z2 = z3 = zero
+                    for j in range(i + 4):
+                        centred = load(x, (j, row), MEDIUM) - means[k, j]
+                        z0 += centred * whiteners[k, i, j]
+                        z1 += centred * whiteners[k, i + 1, j]
+                        z2 += centred * whiteners[k, i + 2, j]
+                        z3 += centred * whiteners[k, i + 3, j]
+                    distance += z0 * z0 + z1 * z1 + z2 * z2 + z3 * z3
+                store(out, (k, row), constants[k] - 0.5 * distance)
 
 
 @kernel
 def diagonal_moments(
     x: np.ndarray, means: np.ndarray, resp: np.ndarray, sums: np.ndarray, squares: np.ndarray
 ) -> None:
-    """sums = Σ resp·(x − mean), and squares (C, d) = Σ resp·(x − mean)²."""
+    """Add Σ resp·(x − mean) to `sums`, and Σ resp·(x − mean)² to `squares` (C, d)."""
     n_components, d = means.shape
-    for a in range(0, n_components, 2):  # two components share each load of x
-        b = min(a + 1, n_components - 1)
-        for j in range(d):
-            mean_a, mean_b = means[a, j], means[b, j]
-            first_a = second_a = first_b = second_b = splat(0.0, MEDIUM)
-            for row in range(0, x.shape[1], MEDIUM):
-                value = load(x, (j, row), MEDIUM)
-                weighted = (value - mean_a) * load(resp, (a, row), MEDIUM)
-                first_a += weighted
-                second_a += weighted * (value - mean_a)
-                weighted = (value - mean_b) * load(resp, (b, row), MEDIUM)
-                first_b += weighted
-                second_b += weighted * (value - mean_b)
-            sums[a, j], squares[a, j] = total(first_a), total(second_a)
-            sums[b, j], squares[b, j] = total(first_b), total(second_b)
+    for start in range(0, x.shape[1], stretch(d)):
+        stop = min(start + stretch(d), x.shape[1])
+        for a in range(0, n_components, 2):  # two components share each load of x
+            b = min(a + 1, n_components - 1)
+            for j in range(d):
+                mean_a, mean_b = means[a, j], means[b, j]
+                first_a = second_a = first_b = second_b = splat(0.0, MEDIUM)
+                for row in range(start, stop, MEDIUM):
+                    value = load(x, (j, row), MEDIUM)
+                    weighted = (value - mean_a) * load(resp, (a, row), MEDIUM)
+                    first_a += weighted
+                    second_a += weighted * (value - mean_a)
+                    weighted = (value - mean_b) * load(resp, (b, row), MEDIUM)
+                    first_b += weighted
+                    second_b += weighted * (value - mean_b)
+                sums[a, j] += total(first_a)
+                squares[a, j] += total(second_a)
+                if b > a:
+                    sums[b, j] += total(first_b)
+                    squares[b, j] += total(second_b)
 
 
 @kernel
@@ -83,17 +100,21 @@ def pairwise_moments(
 ) -> None:
     """As `diagonal_moments`, with the whole `scatter` (C, d, d). Fastest for a few columns."""
     n_components, d = means.shape
-    for k in range(n_components):
-        for i in range(d):
-            for j in range(i + 1):
-                mean_i, mean_j = means[k, i], means[k, j]
-                first = second = splat(0.0, WIDE)
-                for row in range(0, x.shape[1], WIDE):
-                    weighted = (load(x, (i, row), WIDE) - mean_i) * load(resp, (k, row), WIDE)
-                    first += weighted
-                    second += weighted * (load(x, (j, row), WIDE) - mean_j)
-                sums[k, i] = total(first)
-                scatter[k, i, j] = scatter[k, j, i] = total(second)
+    for start in range(0, x.shape[1], stretch(d)):
+        stop = min(start + stretch(d), x.shape[1])
+        for k in range(n_components):
+            for i in range(d):
+                first = splat(0.0, WIDE)
+                for j in range(i + 1):
+                    mean_i, mean_j = means[k, i], means[k, j]
+                    first = second = splat(0.0, WIDE)
+                    for row in range(start, stop, WIDE):
+                        weighted = (load(x, (i, row), WIDE) - mean_i) * load(resp, (k, row), WIDE)
+                        first += weighted
+                        second += weighted * (load(x, (j, row), WIDE) - mean_j)
+                    scatter[k, i, j] += total(second)
+                    scatter[k, j, i] = scatter[k, i, j]
+                sums[k, i] += total(first)
 
 
 @kernel
@@ -107,44 +128,45 @@ def tiled_moments(
 ) -> None:
     """As `pairwise_moments`, for many columns, in tiles that stay in registers.
 
-    With D the multiple of `TILE` at or above d, `scatter` is (C, D, D) and `work` (D + 1, B), whose
-    lines from d on are zero. Only the lower triangle of `scatter` is complete.
+    With D the multiple of `TILE` at or above d, `scatter` is (C, D, D) and `work` is (D + 1,
+    `stretch(d)`) with zeros from line d on. Only the lower triangle of `scatter` is complete.
     """
     n_components, d = means.shape
-    n_rows = x.shape[1]
     roots = scatter.shape[1]
-    for k in range(n_components):
-        for row in range(0, n_rows, WIDE):
-            store(work, (roots, row), sqrt(load(resp, (k, row), WIDE)))
-        for j in range(d):
-            mean = means[k, j]
-            first = splat(0.0, WIDE)
-            for row in range(0, n_rows, WIDE):
-                root = load(work, (roots, row), WIDE)
-                scaled = (load(x, (j, row), WIDE) - mean) * root
-                store(work, (j, row), scaled)
-                first += scaled * root
-            sums[k, j] = total(first)
+    for start in range(0, x.shape[1], stretch(d)):
+        length = min(stretch(d), x.shape[1] - start)
+        for k in range(n_components):
+            for row in range(0, length, WIDE):
+                store(work, (roots, row), sqrt(load(resp, (k, start + row), WIDE)))
+            for j in range(d):
+                mean = means[k, j]
+                first = splat(0.0, WIDE)
+                for row in range(0, length, WIDE):
+                    root = load(work, (roots, row), WIDE)
+                    scaled = (load(x, (j, start + row), WIDE) - mean) * root
+                    store(work, (j, row), scaled)
+                    first += scaled * root
+                sums[k, j] += total(first)
 
-        for i in range(0, d, TILE):
-            for j in range(0, i + 1, TILE):
-                s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = splat(0.0, NARROW)
-                for row in range(0, n_rows, NARROW):
-                    b0 = load(work, (j, row), NARROW)
-                    b1 = load(work, (j + 1, row), NARROW)
-                    b2 = load(work, (j + 2, row), NARROW)
-                    a = load(work, (i, row), NARROW)
-                    s00, s01, s02 = s00 + a * b0, s01 + a * b1, s02 + a * b2
-                    a = load(work, (i + 1, row), NARROW)
-                    s10, s11, s12 = s10 + a * b0, s11 + a * b1, s12 + a * b2
-                    a = load(work, (i + 2, row), NARROW)
-                    s20, s21, s22 = s20 + a * b0, s21 + a * b1, s22 + a * b2
-                scatter[k, i, j] = total(s00)
-                scatter[k, i, j + 1] = total(s01)
-                scatter[k, i, j + 2] = total(s02)
-                scatter[k, i + 1, j] = total(s10)
-                scatter[k, i + 1, j + 1] = total(s11)
-                scatter[k, i + 1, j + 2] = total(s12)
-                scatter[k, i + 2, j] = total(s20)
-                scatter[k, i + 2, j + 1] = total(s21)
-                scatter[k, i + 2, j + 2] = total(s22)
+            for i in range(0, d, TILE):
+                for j in range(0, i + 1, TILE):
+                    s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = splat(0.0, NARROW)
+                    for row in range(0, length, NARROW):
+                        b0 = load(work, (j, row), NARROW)
+                        b1 = load(work, (j + 1, row), NARROW)
+                        b2 = load(work, (j + 2, row), NARROW)
+                        a = load(work, (i, row), NARROW)
+                        s00, s01, s02 = s00 + a * b0, s01 + a * b1, s02 + a * b2
+                        a = load(work, (i + 1, row), NARROW)
+                        s10, s11, s12 = s10 + a * b0, s11 + a * b1, s12 + a * b2
+                        a = load(work, (i + 2, row), NARROW)
+                        s20, s21, s22 = s20 + a * b0, s21 + a * b1, s22 + a * b2
+                    scatter[k, i, j] += total(s00)
+                    scatter[k, i, j + 1] += total(s01)
+                    scatter[k, i, j + 2] += total(s02)
+                    scatter[k, i + 1, j] += total(s10)
+                    scatter[k, i + 1, j + 1] += total(s11)
+                    scatter[k, i + 1, j + 2] += total(s12)
+                    scatter[k, i + 2, j] += total(s20)
+                    scatter[k, i + 2, j + 1] += total(s21)
+                    scatter[k, i + 2, j + 2] += total(s22)

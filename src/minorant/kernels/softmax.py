@@ -7,6 +7,7 @@ from minorant.kernels.jit import kernel
 from minorant.kernels.simd import WIDE, load, maximum, splat, store, total
 
 _LOWEST = -np.finfo(np.float64).max
+_STRETCH = 256  # rows that go through all four short loops while they are in the nearest cache
 
 
 @kernel
@@ -24,35 +25,47 @@ def softmax(
     responsibility, then the weighted log-likelihood.
     """
     n_mixtures, n_components = log_weights.shape
-    n_rows = densities.shape[1]
+    shifts, masses = np.empty(_STRETCH), np.empty(_STRETCH)
     for s in range(n_mixtures):
         first = s * n_components
-        loglik = splat(0.0, WIDE)
-        for row in range(0, n_rows, WIDE):
-            peak = splat(-np.inf, WIDE)
-            for k in range(n_components):
-                peak = maximum(peak, load(densities, (first + k, row), WIDE) + log_weights[s, k])
-            shift = maximum(peak, _LOWEST)
-            mass = splat(0.0, WIDE)
-            for k in range(n_components):
-                term = exp(load(densities, (first + k, row), WIDE) + log_weights[s, k] - shift)
-                store(densities, (first + k, row), term)
-                mass += term
-            mass = maximum(1.0, mass)
-            weight = load(row_weights, (row,), WIDE)
-            scale = weight / mass
-            for k in range(n_components):
-                store(densities, (first + k, row), load(densities, (first + k, row), WIDE) * scale)
-            row_total = peak + log(mass) + 0.0 * mass  # `log` alone would hide a NaN
-            store(row_loglik, (s, row), row_total)
-            loglik += weight * row_total
-        totals[s, n_components] = total(loglik)
+        for k in range(n_components + 1):
+            totals[s, k] = 0.0
+        for start in range(0, densities.shape[1], _STRETCH):
+            length = min(_STRETCH, densities.shape[1] - start)
+            for i in range(0, length, WIDE):
+                peak = splat(-np.inf, WIDE)
+                for k in range(n_components):
+                    joint = load(densities, (first + k, start + i), WIDE) + log_weights[s, k]
+                    peak = maximum(peak, joint)
+                store(row_loglik, (s, start + i), peak)
+                store(shifts, (i,), maximum(peak, _LOWEST))
+                store(masses, (i,), splat(0.0, WIDE))
 
-        for k in range(n_components):
-            count = splat(0.0, WIDE)
-            for row in range(0, n_rows, WIDE):
-                count += load(densities, (first + k, row), WIDE)
-            totals[s, k] = total(count)
+            for k in range(n_components):
+                for i in range(0, length, WIDE):
+                    joint = load(densities, (first + k, start + i), WIDE) + log_weights[s, k]
+                    term = exp(joint - load(shifts, (i,), WIDE))
+                    store(densities, (first + k, start + i), term)
+                    store(masses, (i,), load(masses, (i,), WIDE) + term)
+
+            loglik, scales = splat(0.0, WIDE), masses
+            for i in range(0, length, WIDE):
+                mass = maximum(1.0, load(masses, (i,), WIDE))
+                weight = load(row_weights, (start + i,), WIDE)
+                store(scales, (i,), weight / mass)
+                # `log` alone would hide a NaN.
+                row_total = load(row_loglik, (s, start + i), WIDE) + log(mass) + 0.0 * mass
+                store(row_loglik, (s, start + i), row_total)
+                loglik += weight * row_total
+            totals[s, n_components] += total(loglik)
+
+            for k in range(n_components):
+                count = splat(0.0, WIDE)
+                for i in range(0, length, WIDE):
+                    resp = load(densities, (first + k, start + i), WIDE) * load(scales, (i,), WIDE)
+                    store(densities, (first + k, start + i), resp)
+                    count += resp
+                totals[s, k] += total(count)
 
 
 @kernel

@@ -23,10 +23,10 @@ class Factored(NamedTuple):
     all_valid: bool
 
 
-def tiled_room(n_components: int, d: int, width: int) -> tuple[Array, Array]:
+def tiled_room(n_components: int, d: int) -> tuple[Array, Array]:
     """The `scatter` and `work` of `tiled_moments`."""
     size = d + -d % kernels.TILE
-    work = _scratch(size + 1, width)
+    work = _scratch(size + 1, kernels.stretch(d))
     work[d:size] = 0.0
     return np.zeros((n_components, size, size)), work
 
@@ -53,7 +53,7 @@ class Diagonal:
         return factored.inverses
 
     def moments(self, x: Array, means: Array, resp: Array) -> Params:
-        sums, squares = np.empty_like(means), np.empty_like(means)
+        sums, squares = np.zeros(means.shape), np.zeros(means.shape)
         kernels.diagonal_moments(x, means, resp, sums, squares)
         return {"first": sums, "second": squares, "missing": np.zeros(means.shape)}
 
@@ -101,12 +101,12 @@ class Full:
 
     def moments(self, x: Array, means: Array, resp: Array) -> Params:
         n_components, d = means.shape
-        sums = np.empty_like(means)
+        sums = np.zeros(means.shape)
         if d <= _MAX_PAIRWISE_COLUMNS:
-            scatter = np.empty((n_components, d, d))
+            scatter = np.zeros((n_components, d, d))
             kernels.pairwise_moments(x, means, resp, sums, scatter)
         else:
-            scatter, work = tiled_room(n_components, *x.shape)
+            scatter, work = tiled_room(n_components, d)
             kernels.tiled_moments(x, means, resp, sums, scatter, work)
         return {"first": sums, "second": scatter}
 

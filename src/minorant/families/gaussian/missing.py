@@ -124,7 +124,7 @@ class CorrelatedGaps:
 
     def accumulate(self, at: Prepared, resp: Array, memo: Array) -> Params:
         (count, d), columns = at.means.shape, at.lanes.columns
-        sums, (scatter, work) = np.empty((count, d)), tiled_room(count, *self.values.shape)
+        sums, (scatter, work) = np.zeros((count, d)), tiled_room(count, d)
         kernels.filled_moments(*self._filled(at, memo), resp, sums, scatter, work)
         unknown = np.zeros(columns.shape)
         kernels.add_hole_covariances(resp, *self._patterns, columns, *self._work(), unknown)

@@ -21,7 +21,9 @@ from minorant.params.constraints import Simplex
 from minorant.params.layout import Layout
 from minorant.params.trees import Array, Params, leaves, name_of, overlay, take, tree_map
 
-_CACHED_CELLS = 56_000  # what a block and its work space may hold, to stay in a core's cache
+# What a block and its work space hold. Short blocks keep threads waiting for Python's lock, and
+# long ones leave the cache, or leave threads with nothing to do.
+_LEAST_CELLS, _MOST_CELLS, _WANTED_BLOCKS = 100_000, 400_000, 8
 _LEAST_COUNT = 1e-200  # an empty component still divides by its count
 _TIED_WEIGHTS = 1e-3
 _scratch = Scratch()
@@ -89,7 +91,9 @@ class MixtureModel:
     def block_size(self, source: Source, n_stacked: int = 1) -> int:
         cells_in_row = self.family.row_footprint(len(source.columns))
         cells_in_row += n_stacked * (self.n_components + 1)
-        return max(_CACHED_CELLS // cells_in_row, 256)
+        even_share = -(-source.n_rows // _WANTED_BLOCKS)
+        size = min(max(even_share, _LEAST_CELLS // cells_in_row), _MOST_CELLS // cells_in_row)
+        return max(size, 256)
 
     def rows(self, source: Source, n_stacked: int = 1, keep: bool = True) -> Rows:
         return Rows(source, source.blocks(self.block_size(source, n_stacked), self.encode, keep))
