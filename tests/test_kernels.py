@@ -98,7 +98,8 @@ frozen = np.asfortranarray(X, "f4"); frozen.flags.writeable = False
 for data in X[:, :2], frozen, X.round().astype(int)[::-1], X:
     fit = mn.GaussianMixture(2).fit(data); fit.predict(data)
 kernels = [k for k in gc.get_objects() if type(k) is numba.core.registry.CPUDispatcher]
-print(fit.loglik_, max(len(k.signatures) for k in kernels), sum(len(k.stats.cache_misses) for k in kernels))
+n_compiled = sum(len(k.stats.cache_misses) for k in kernels)
+print(fit.loglik_, max(len(k.signatures) for k in kernels), n_compiled)
 """
 
 
