@@ -26,25 +26,30 @@ class GainLeft:
     def __init__(self, tol: float, objective: float) -> None:
         self._tol = tol
         self._objectives = [objective]
+        self._since_leap = [objective]
         self._slowest: float | None = None  # known once there has been a leap
         self.confirming = False  # a plain step is wanted, to see whether the run has converged
 
     def after_leap(self, objective: float, slowest: float) -> None:
         """`slowest` is the number of plain steps over which the slowest direction decays."""
         self._objectives.append(objective)
-        self._slowest = slowest
+        self._since_leap, self._slowest = [objective], slowest
         self.confirming = self._tol > 0 and self._is_quiet(slowest)
 
     def after_plain_step(self, objective: float) -> bool:
         """Whether the run has converged."""
         gain = objective - self._objectives[-1]
         self._objectives.append(objective)
+        self._since_leap.append(objective)
         self.confirming = False
         noise = rounding(objective)
         if self._tol == 0 or gain > max(self._tol, noise):
             return False
+        falls_fast = 2 * _aitken(self._since_leap, noise, _HIDDEN_SHARE * self._tol) < self._tol
         if self._slowest is None:
-            return 2 * _aitken(self._objectives, noise, _HIDDEN_SHARE * self._tol) < self._tol
+            return falls_fast
+        if len(self._since_leap) > _QUIET_STEPS and not falls_fast:
+            return False
         # After a leap, fast directions hide slow ones, so the rate of plain gains would mislead.
         # Suppose instead that all of this gain came from the slowest direction.
         is_small = gain <= noise or gain * self._slowest < self._tol
