@@ -23,7 +23,8 @@ from minorant.params.trees import Array
 _REACH = 2.0  # the longest step along any one axis of the Hessian
 _FLAT = 1e-14  # of the largest curvature: less than this is rounding
 _MAX_STEPS = 100
-_SETTLED = 1e-7  # the next step would be about the square of this
+_ON_BOUND = 1e-9
+_SETTLED = 1e-6  # the next step would be about the square of this
 
 
 class Quadratic(NamedTuple):
@@ -66,6 +67,19 @@ class Quadratic(NamedTuple):
     def peak(self) -> Array:
         return self.at + self.step
 
+    def peak_within(self, lower: Array | float, upper: Array | float) -> Array:
+        """The step stops at the first bound. From there, only the other coordinates move."""
+        peak = self.peak
+        if ((lower <= peak) & (peak <= upper)).all():
+            return peak
+        free = np.where(self.step > 0, upper - self.at, self.at - lower) > _ON_BOUND
+        hessian = -self.curvature * free[..., None] * free[..., None, :]
+        rest = Quadratic.of(self.at, self.gradient * free, hessian).step * free
+        step = np.where(free.all(axis=-1, keepdims=True), self.step, rest)
+        room = np.maximum(np.where(step > 0, upper - self.at, self.at - lower), 0.0)
+        shares = np.divide(room, abs(step), out=np.ones_like(step), where=abs(step) > room)
+        return self.at + step * shares.min(axis=-1, keepdims=True)
+
     def value(self, x: Array) -> float:
         """The gain from `at` to `x`, summed over the problems."""
         return float(((x - self.at) * (self.gradient + self.slope(x))).sum() / 2)
@@ -74,13 +88,17 @@ class Quadratic(NamedTuple):
         return self.gradient - _times(self.curvature, x - self.at)
 
 
-def maximize(derivatives: Callable[[Array], tuple[Array, Array]], start: Array) -> Array:
-    """Where the gradient vanishes, by Newton steps from a good `start` (..., p)."""
-    x = start
+def maximize(
+    derivatives: Callable[[Array], tuple[Array, Array]],
+    start: Array,
+    lower: Array | float = -np.inf,
+    upper: Array | float = np.inf,
+) -> Array:
+    """The maximum within the bounds, by Newton steps from a good `start` (..., p)."""
+    x = np.clip(start, lower, upper)
     for _ in range(_MAX_STEPS):
-        local = Quadratic.of(x, *derivatives(x))
-        x = local.peak
-        if abs(local.step).max() < _SETTLED:
+        x, previous = Quadratic.of(x, *derivatives(x)).peak_within(lower, upper), x
+        if abs(x - previous).max() < _SETTLED:
             break
     return x
 

@@ -1,0 +1,243 @@
+"""Independent columns that each have the same few parameters, and two ways to update them.
+
+`theta` (C, d, p) holds the p entries side by side, and `overall` (d, p) is one rough component for
+all the data.
+"""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from minorant.data.checks import require_numbers, require_observed
+from minorant.data.source import Block, Column, Source
+from minorant.families.base import Evidence, Family, Flaw, Statistics
+from minorant.families.gaussian.degeneracy import find_flaws
+from minorant.families.gaussian.forms import DIAGONAL
+from minorant.families.linear import Linear, masked_lines
+from minorant.families.newton import Quadratic
+from minorant.kernels.memory import aligned
+from minorant.params.constraints import Elementwise, Positive
+from minorant.params.trees import Array, Params
+
+# Where a shape stops. With more, a component's spread would be lost in rounding.
+MAX_SHAPE = 1e8
+_LEAST_SEEN = 1e-200
+
+
+class Entry(NamedTuple):
+    """One of the parameters, (K, d). Updates keep it from `low` to `high`."""
+
+    name: str
+    word: str  # in a summary
+    constraint: Elementwise = Positive()
+    low: Any = 1e-290
+    high: Any = np.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Columnwise(Family):
+    overall: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[arg-type]
+
+    @property
+    @abstractmethod
+    def entries(self) -> Sequence[Entry]: ...
+
+    @abstractmethod
+    def _refuse(self, block: Block) -> None:
+        """Raise an error at a cell outside the support."""
+
+    @abstractmethod
+    def _overall(self, source: Source) -> Array: ...
+
+    @abstractmethod
+    def _means(self, params: Params) -> Array:
+        """(C, d)."""
+
+    def _spreads(self, stats: Statistics) -> Array | None:
+        """(C, d): about the variances of the `features`. None if no component can collapse."""
+        return None
+
+    def _theta(self, params: Params) -> Array:
+        return np.stack([params[entry.name] for entry in self.entries], axis=-1)
+
+    def _params(self, theta: Array) -> Params:
+        return {entry.name: theta[..., i].copy() for i, entry in enumerate(self.entries)}
+
+    def bind(self, source: Source) -> Self:
+        require_numbers(source)
+        require_observed(source)
+        source.blocks(4096, self._refuse).reduce(bool, max)
+        return replace(self, overall=self._overall(source))
+
+    def bind_params(self, params: Params) -> Self:
+        if lacking := [entry.name for entry in self.entries if entry.name not in params]:
+            raise ValueError(f"the parameters lack {lacking[0]!r}")
+        d = np.size(np.atleast_1d(params[self.entries[0].name])[0])
+        return replace(self, overall=np.full((d, len(self.entries)), 0.5))
+
+    @property
+    def constraints(self) -> Params:
+        return {entry.name: entry.constraint for entry in self.entries}
+
+    def blank(self, n_components: int) -> Params:
+        return self._params(self.overall[None].repeat(n_components, axis=0))
+
+    def read(self, given: Params, n_components: int) -> Params:
+        """With one column, its axis may be left out."""
+        own = {name: given[name] for name in self.constraints if name in given}
+        for name, value in own.items():
+            if np.any(self.constraints[name].on_boundary(value)):
+                raise ValueError(f"{name!r} must lie inside its range, but holds {value.tolist()}")
+            if len(self.overall) == 1 and np.shape(value) == (n_components,):
+                own[name] = np.reshape(value, (-1, 1))
+        return given | own
+
+    def project(self, params: Params, n_components: int) -> Params:
+        return {e.name: np.clip(params[e.name], e.low, e.high) for e in self.entries}
+
+    def _has_collapsed(self, stats: Statistics) -> Array:
+        """(C, d)."""
+        return np.any([stats.at[e.name] > 0.999 * e.high for e in self.entries], axis=0)
+
+    def flaws(self, stats: Statistics, evidence: Evidence) -> list[Flaw]:
+        if (spreads := self._spreads(stats)) is None:
+            return []
+
+        def rows(component: int) -> Any:
+            table = evidence.rows(component)
+            features = self.features(table)[:, : len(self.overall)]
+            return replace(table, values=features, is_copy=True)
+
+        collapsed = self._has_collapsed(stats).any(axis=1)
+        evidence_in_features = evidence._replace(rows=rows)
+        return find_flaws(DIAGONAL, spreads, collapsed, evidence_in_features, stats.n_components)
+
+    def locations(self, params: Params) -> Array:
+        return np.hstack([e.constraint.link(params[e.name]) for e in self.entries])
+
+    def impute(self, params: Params, block: Block, resp: Array) -> Array:
+        return np.where(np.isnan(block.values), self._means(params).T @ resp, block.values)
+
+    def describe(self, params: Params, columns: Sequence[Column]) -> list[tuple[str, Array]]:
+        means = {} if any(e.word == "mean" for e in self.entries) else self._extra_lines(params)
+        lines = means | {entry.word: params[entry.name] for entry in self.entries}
+        return [
+            (f"{column.label}: {word}", values[:, j])
+            for j, column in enumerate(columns)
+            for word, values in lines.items()
+        ]
+
+    def _extra_lines(self, params: Params) -> dict[str, Array]:
+        return {"mean": self._means(params)}
+
+
+def per_cell(sums: Array, seen: Array) -> Array:
+    return sums / np.maximum(seen, _LEAST_SEEN)
+
+
+class Sufficient(Columnwise):
+    """A cell has the log-density slopes·t(x) + level, with two functions t. The update is exact."""
+
+    @abstractmethod
+    def _functions(self, values: Array) -> list[Array]: ...
+
+    @abstractmethod
+    def _terms(self, *entries: Array) -> list[Array]:
+        """The two slopes and the level, each (C, d)."""
+
+    @abstractmethod
+    def _score(self, first: Array, second: Array, *entries: Array) -> list[Array]:
+        """A cell's gradient in each entry, where its functions t have those values."""
+
+    @abstractmethod
+    def _solve(self, first: Array, second: Array) -> Array:
+        """`theta` from the means (C, d) of the functions t."""
+
+    def _entries(self, params: Params) -> list[Array]:
+        return [params[entry.name] for entry in self.entries]
+
+    def encode(self, block: Block) -> Linear:
+        self._refuse(block)
+        d, width = block.values.shape
+        functions = np.concatenate(self._functions(block.values), out=aligned(2 * d, width))
+        return Linear(masked_lines(replace(block, values=functions))[: 3 * d], np.zeros(width))
+
+    def row_footprint(self, n_columns: int) -> int:
+        return 3 * n_columns
+
+    def prepare(self, params: Params) -> dict[int, tuple[Array, Array]]:
+        """Slopes and intercepts by the number of lines, which is larger if cells are missing."""
+        *slopes, levels = self._terms(*self._entries(params))
+        complete = np.hstack(slopes), levels.sum(axis=1)
+        masked = np.hstack([*slopes, levels]), np.zeros(len(levels))
+        return {terms[0].shape[1]: terms for terms in (complete, masked)}
+
+    def log_density(self, prepared: Any, encoded: Linear, out: Array) -> None:
+        encoded.log_density(*prepared[len(encoded.lines)], out)
+
+    def accumulate(self, prepared: Any, encoded: Linear, resp: Array, memo: None) -> Params:
+        """(C, 3, d): of the two functions, and of the cells' weights."""
+        sums = np.empty((len(resp), 3, len(self.overall)))
+        lines = encoded.sums(resp).reshape(len(resp), -1, len(self.overall))
+        sums[:, : lines.shape[1]] = lines
+        if lines.shape[1] == 2:
+            sums[:, 2] = resp.sum(axis=1)[:, None]
+        return {"lines": sums}
+
+    def update(self, stats: Statistics) -> Params:
+        """A column that a component never sees stays as it was."""
+        first, second, seen = stats.sums["lines"].swapaxes(0, 1)
+        theta, known = self._theta(stats.at), seen > _LEAST_SEEN
+        if known.any():
+            theta[known] = self._solve(first[known] / seen[known], second[known] / seen[known])
+        return self._params(theta)
+
+    def expected_loglik(self, params: Params, stats: Statistics) -> float:
+        terms = np.stack(self._terms(*self._entries(params)), axis=1)
+        return float((terms * stats.sums["lines"]).sum())
+
+    def expected_gradient(self, params: Params, stats: Statistics) -> Params:
+        first, second, seen = stats.sums["lines"].swapaxes(0, 1)
+        score = self._score(per_cell(first, seen), per_cell(second, seen), *self._entries(params))
+        return self._params(np.stack(score, axis=-1) * seen[..., None])
+
+
+class Stepped(Columnwise):
+    """The update is a Newton step in the free coordinates of the entries' constraints."""
+
+    def _derivatives(self, stats: Statistics) -> tuple[Array, Array]:
+        """Q's gradient (C, d, p) and Hessian (C, d, p, p) in those coordinates."""
+        return stats.sums["gradient"], stats.sums["hessian"]
+
+    def _free(self, params: Params) -> Array:
+        return np.stack([e.constraint.link(params[e.name]) for e in self.entries], axis=-1)
+
+    def _from_free(self, free: Array) -> Params:
+        return {e.name: e.constraint.inverse_link(free[..., i]) for i, e in enumerate(self.entries)}
+
+    def _limits(self) -> tuple[Array, Array]:
+        """In free coordinates, (d, p) each."""
+        ones = np.ones(len(self.overall))
+        low = {entry.name: entry.low * ones for entry in self.entries}
+        high = {entry.name: entry.high * ones for entry in self.entries}
+        return self._free(low), self._free(high)
+
+    def _local(self, stats: Statistics) -> Quadratic:
+        return Quadratic.of(self._free(stats.at), *self._derivatives(stats))
+
+    def update(self, stats: Statistics) -> Params:
+        return self._from_free(self._local(stats).peak_within(*self._limits()))
+
+    def halve(self, before: Params, after: Params) -> Params:
+        halved = self._from_free((self._free(before) + self._free(after)) / 2)
+        return {k: np.where(before[k] == after[k], before[k], half) for k, half in halved.items()}
+
+    def expected_loglik(self, params: Params, stats: Statistics) -> float:
+        return self._local(stats).value(self._free(params))
+
+    def expected_gradient(self, params: Params, stats: Statistics) -> Params:
+        slopes = self._params(self._local(stats).slope(self._free(params)))
+        return {e.name: slopes[e.name] / e.constraint.slope(params[e.name]) for e in self.entries}
