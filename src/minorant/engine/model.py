@@ -29,6 +29,8 @@ class Model(Protocol):
       overshoot, as Newton's does. It is shown each step with the E-steps at both ends, and returns
       a shorter one if the likelihood fell, or None. A fall that halving does not cure is an error.
     - `degeneracies(params, stats, data) -> list[str]`: why a maximum is not to be trusted.
+    - `divergences(params, stats, data) -> list[str]`: why the supremum lies at infinity, as under
+      separation. Such a fit is degenerate too, but does not lose to a lower maximum.
     - `m_step_is_numerical`: if true, `fixed=` climbs Q directly and skips the free M-step.
     - `read(given) -> params`: some or all of the parameters, from the forms that users give.
     - `bind(data) -> (model, data)`: work that is done once, before the first step. If it also

@@ -74,7 +74,8 @@ class Contest:
         )
 
     def _judged(self, run: Result) -> Result:
-        verdict = self.degeneracies(run)
+        verdict, judge = self.degeneracies(run), getattr(self.model, "divergences", None)
+        verdict += tuple(judge(run.params, run.stats, self.data)) if judge and run.n_iter else ()
         return replace(run, status="degenerate", degeneracies=verdict) if verdict else run
 
     @contextmanager
