@@ -110,7 +110,8 @@ class Table:
     def without_weightless_rows(self) -> "Table":
         if self.weights is None or self.weights.all():
             return self
-        return self.take(np.flatnonzero(self.weights))
+        small = np.int32 if self.n_rows < 2**31 else np.int64  # the row numbers are kept
+        return self.take(np.flatnonzero(self.weights).astype(small))
 
     def subsample(self, n_rows: int, rng: np.random.Generator) -> "Table":
         if self.n_rows <= n_rows:
