@@ -166,7 +166,7 @@ def test_parts_can_share_a_column_of_trials():
 def test_a_fixed_mean_stays_and_is_no_parameter(model):
     X, mask = mixed()[0], np.array([[False, True], [False, False]])
     start = {"families": {("y", "x"): {"means": [[10, 0], [7, 2]]}}}
-    fit = mn.Mixture(2, FAMILY, fixed={"families": {("y", "x"): {"means": mask}}})
+    fit = mn.Mixture(2, FAMILY, fixed={"families": {("y", "x"): {"means": mask}}}, n_init=1)
     means = fit.fit(X, start=start).families_["y", "x"]["means"]
     assert ((means == [[10, 0], [7, 2]]) == mask).all()
     assert fit.n_parameters_ == model.n_parameters_ - 1
@@ -176,7 +176,7 @@ def test_a_fixed_mean_stays_and_is_no_parameter(model):
 
 def test_entries_are_fixed_by_name():
     start = {"families": {"visits": {"rates": [2, 6]}}}
-    fit = mn.Mixture(2, FAMILY, fixed="rates").fit(mixed()[0], start=start)
+    fit = mn.Mixture(2, FAMILY, fixed="rates", n_init=1).fit(mixed()[0], start=start)
     assert fit.families_["visits"]["rates"].tolist() == [[2], [6]]
     with pytest.raises(ValueError, match=r"'families\.visit\.rates' is none of the parameters"):
         fit.fit(mixed()[0], start={"families": {"visit": {"rates": [2, 6]}}})
@@ -192,10 +192,12 @@ def test_a_prior_goes_to_the_families_that_take_it(model):
 
 def test_fitted_parameters_rebuild_the_model(model):
     X, auto = mixed()[0], mn.Mixture(3).fit(PENGUINS)
+    tied = mn.Mixture(3, covariance_type="tied").fit(PENGUINS)
     for data, fit, options in [
         (X, model, {"family": FAMILY, "columns": list(X)}),
         (X, model, {"family": FAMILY, "columns": model.columns_}),
         (PENGUINS, auto, {"columns": auto.columns_}),
+        (PENGUINS, tied, {"columns": tied.columns_, "covariance_type": "tied"}),
     ]:
         built = mn.Mixture.from_params(fit.params_, levels=fit.levels_, **options)
         np.testing.assert_allclose(built.score_samples(data), fit.score_samples(data), atol=1e-9)
@@ -233,7 +235,7 @@ def test_every_family_is_built_from_parameters(family, entries, mean):
     ("options", "message"),
     [
         ({}, "pass family="),
-        ({"family": "poisson", "columns": ["a", "b"]}, "for 1 columns"),
+        ({"family": "poisson", "columns": ["a", "b"]}, r"nothing for the columns \['b'\]"),
         ({"family": "poisson", "levels": {0: "ab"}}, "levels names 0"),
     ],
 )
@@ -261,7 +263,8 @@ def test_draws_follow_the_conditional_distribution_on_any_number_of_threads(mode
     first, second = model.impute(X, draws=2, random_state=1)
     threaded = pickle.loads(pickle.dumps(model)).set_params(n_jobs=3)
     pd.testing.assert_frame_equal(threaded.impute(X, draws=1, random_state=1)[0], first)
-    assert (first["x"] == 1.4).all() and pd.concat([first, second])["y"].is_unique
+    assert (first["x"] == 1.4).all()
+    assert pd.concat([first, second])["y"].is_unique
     resp = model.predict_proba(X[:1])[0]
     rates, means = (
         model.families_["visits"]["rates"][:, 0],
@@ -285,7 +288,8 @@ def test_labelled_rows_belong_to_their_class(unknown):
     labels = [1 - k if known else unknown for k, known in zip(classes, is_known, strict=True)]
     fit = mn.Mixture(2, FAMILY)
     assert (fit.fit_predict(X, labels=labels)[is_known] == 1 - classes[is_known]).all()
-    assert fit.classes_.tolist() == [0, 1] and fit.weights_[0] < fit.weights_[1]
+    assert fit.classes_.tolist() == [0, 1]
+    assert fit.weights_[0] < fit.weights_[1]
     joint = log_joint(fit.params_, X)
     each = np.where(is_known, joint[range(400), 1 - classes], np.logaddexp.reduce(joint, axis=1))
     assert fit.loglik_ == pytest.approx(each.sum())
@@ -370,7 +374,8 @@ def test_the_summary_describes_classes_by_column_name():
 def test_the_summary_shows_odd_names_as_text():
     X = mixed()[0].rename(columns={"x": "a = b: c", "pet": "\x1b[2J"})
     summary = mn.Mixture(2).fit(X).summary()
-    assert "\x1b" not in summary and "a = b: c  mean" in summary
+    assert "\x1b" not in summary
+    assert "a = b: c  mean" in summary
 
 
 def test_pickling_cloning_and_warm_starts(model):
@@ -379,7 +384,8 @@ def test_pickling_cloning_and_warm_starts(model):
         pickle.loads(pickle.dumps(model)).score(X) == clone(model).fit(X).score(X) == model.score(X)
     )
     warm = pickle.loads(pickle.dumps(model)).set_params(warm_start=True).fit(X.iloc[:, ::-1])
-    assert warm.n_iter_ < 5 and warm.loglik_ == pytest.approx(model.loglik_)
+    assert warm.n_iter_ < 5
+    assert warm.loglik_ == pytest.approx(model.loglik_)
 
 
 def test_pipelines_grid_searches_and_selection():

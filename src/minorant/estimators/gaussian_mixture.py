@@ -12,9 +12,9 @@ from minorant.families.base import Family
 from minorant.families.gaussian.family import Gaussian
 from minorant.families.gaussian.forms import FULL
 from minorant.families.gaussian.redundancy import SetAside
-from minorant.models.mixture.plan import Plan
 from minorant.models.mixture.model import MixtureModel
 from minorant.models.mixture.partitions import KINDS
+from minorant.models.mixture.plan import Plan
 from minorant.params.constraints import PositiveDefinite
 from minorant.params.trees import Array, Params
 

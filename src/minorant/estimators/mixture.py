@@ -91,7 +91,7 @@ class Mixture(MixtureEstimator):
         )
 
     def _family_of(self, params: Params, columns: Any) -> tuple[Family, Sequence[Hashable]]:
-        return family_of_params(self.family, params, columns)
+        return family_of_params(self.family, params, columns, self.covariance_type)
 
     @property
     def columns_(self) -> dict[Hashable, list[Hashable]]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from inspect import signature
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from minorant.data.distinct import count_values
 from minorant.data.source import Column, Source
 from minorant.families.base import Family
 from minorant.families.product import Part, Product
+from minorant.params.trees import Array
 
 _MAX_NAMED = 8  # columns in a message
 
@@ -61,17 +63,18 @@ def choose_family(given: Any, source: Source, covariance: str = "full") -> Produ
     remarks: list[str] = []
     if rest := [j for j in range(len(columns)) if j not in taken]:
         are_categories, remarks = _suggest(source.select(rest))
-        for key, wanted in ("gaussian", False), ("categorical", True):
-            if chosen := [
-                j for j, is_so in zip(rest, are_categories, strict=True) if is_so == wanted
-            ]:
+        for key, suits in ("gaussian", ~are_categories), ("categorical", are_categories):
+            if chosen := list(compress(rest, suits)):
                 parts[f"other {key}" if key in parts else key] = Part(as_family(key), chosen)
-    product = Product(parts, [*remarks, *_doubts_about_levels(columns)])
+    return with_structure(Product(parts, [*remarks, *_doubts_about_levels(columns)]), covariance)
+
+
+def with_structure(product: Product, covariance: str) -> Product:
     structured = {
         key: Part(replace(family, covariance=covariance), own)  # type: ignore[type-var]
         for key, (family, own) in open_gaussians(product).items()
     }
-    return replace(product, parts=parts | structured)
+    return replace(product, parts=product.parts | structured)
 
 
 def open_gaussians(product: Product) -> dict[Hashable, Part]:
@@ -105,7 +108,7 @@ def _named_parts(given: Mapping[Any, Any], names: Sequence[Hashable]) -> dict[Ha
     return parts
 
 
-def _suggest(source: Source) -> tuple[list[bool], list[str]]:
+def _suggest(source: Source) -> tuple[Array, list[str]]:
     """Whether each column holds categories, and a notice about the numeric ones that do."""
     require_observed(source)
     _refuse_doubtful(source)
@@ -114,7 +117,7 @@ def _suggest(source: Source) -> tuple[list[bool], list[str]]:
     has_levels = np.array([column.levels is not None for column in source.columns])
     is_coded = ~has_levels & (n_values <= np.where(is_whole, screening.MAX_CODES, 2))
     coded = [source.columns[j] for j in np.flatnonzero(is_coded)]
-    return (has_levels | is_coded).tolist(), [_coded_notice(coded)] if coded else []
+    return has_levels | is_coded, [_coded_notice(coded)] if coded else []
 
 
 def _refuse_doubtful(source: Source) -> None:

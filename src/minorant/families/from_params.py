@@ -1,82 +1,88 @@
 """The family and the columns of a model that is built from parameters, with no data."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
 
 from minorant.families.base import Family
-from minorant.families.choice import as_family, columns_of, name_of_family
+from minorant.families.choice import as_family, columns_of, name_of_family, with_structure
 from minorant.families.gaussian.family import Gaussian
 from minorant.families.product import Part, Product
 from minorant.params.trees import Params, leaves
 
+Groups = dict[Hashable, list[Hashable]]  # the names of each family's columns
 
-def family_of_params(given: Any, params: Params, columns: Any) -> tuple[Family, list[Hashable]]:
+
+def family_of_params(
+    given: Any, params: Params, columns: Any, covariance: str
+) -> tuple[Family, list[Hashable]]:
     """The bound family that `family=given` means for `params`, and the names of all its columns.
 
     `columns` is None, a list of all names, or a dict with the names of each family.
     """
-    entries = _entries_by_key(given, params, columns)
     listed = [] if columns is None or isinstance(columns, Mapping) else list(columns)
-    named = given if isinstance(given, Mapping) else {}
-    claimed = [name for key in named for name in columns_of(key, listed)]
-    unclaimed = [name for name in listed if name not in claimed]
-    families, groups, n_taken = {}, {}, 0  # type: dict[Hashable, Family], dict[Hashable, Any], int
-    for key, own in entries.items():
-        chosen = named.get(key) if isinstance(given, Mapping) else given
-        family = families[key] = _evident(own) if chosen is None else as_family(chosen)
-        width = _width(family.bind_params(own))
-        if isinstance(columns, Mapping) and key in columns:
-            names = list(columns[key])
-        elif key in named:
-            names = columns_of(key, listed)
-        else:
-            free = unclaimed or [
-                j for j in range(len(claimed) + n_taken + width) if j not in claimed
-            ]
-            names = [name for name in free if name not in family.named_columns][n_taken:]
-            names = names if len(entries) == 1 else names[:width]
-            n_taken += width
-        names = [name for name in names if name not in family.named_columns]
-        if len(names) != width:
-            raise ValueError(f"the parameters of {key!r} are for {width} columns, not for {names}")
-        groups[key] = [*names, *family.named_columns]
-    order = _in_order([name for names in groups.values() for name in names], listed)
-    parts = {
-        key: Part(f, [order.index(name) for name in groups[key]]) for key, f in families.items()
-    }
-    return Product(parts).bind_params(params), order
+    known = {key: columns_of(key, listed) for key in given} if isinstance(given, Mapping) else {}
+    if isinstance(columns, Mapping):
+        known |= {key: list(names) for key, names in columns.items()}
+    families, widths = {}, {}
+    for key, own in _entries_by_key(given, params, list(known), covariance).items():
+        chosen = given.get(key) if isinstance(given, Mapping) else given
+        families[key] = _evident(own, covariance) if chosen is None else as_family(chosen)
+        widths[key] = _width(families[key].bind_params(own))
+    groups = _groups(families, widths, known, listed)
+    names = _all_names(groups, listed)
+    parts = {key: Part(families[key], list(map(names.index, own))) for key, own in groups.items()}
+    return with_structure(Product(parts), covariance).bind_params(params), names
 
 
-def _entries_by_key(given: Any, params: Params, columns: Any) -> Mapping[Hashable, Params]:
-    keys = next((list(keyed) for keyed in (given, columns) if isinstance(keyed, Mapping)), [])
-    if "families" not in params:
-        family = _evident(params) if given is None else None if keys else as_family(given)
-        entries = {keys[0] if keys or family is None else name_of_family(family): params}
-    elif len(entries := params["families"]) < 2:
-        raise ValueError("'families' is for several families: give a lone one's entries flat")
+def _entries_by_key(given: Any, params: Params, keys: list[Hashable], covariance: str) -> Params:
+    if "families" in params:
+        if len(entries := params["families"]) < 2:
+            raise ValueError("'families' is for several families: give a lone one's entries flat")
+    elif keys:
+        entries = {keys[0]: params}
+    else:
+        family = as_family(given) if given else _evident(params, covariance)
+        entries = {name_of_family(family): params}
     if lacking := [key for key in keys if key not in entries]:
         raise ValueError(f"the parameters lack the families {lacking}")
     return entries
 
 
-def _evident(entries: Params) -> Family:
+def _evident(entries: Params, covariance: str) -> Family:
     """The family that the choice from column types would have given such entries."""
     if "means" in entries:
-        return Gaussian("diag" if "variances" in entries else "full")
+        return Gaussian("diag" if "variances" in entries and covariance == "full" else covariance)
     if np.ndim(entries.get("probs", 0.0)) == 3:
         return as_family("categorical")
-    raise ValueError(
-        f"the entries {list(entries)} could be those of several families: pass family="
-    )
+    raise ValueError(f"several families have the entries {list(entries)}: pass family=")
 
 
 def _width(family: Family) -> int:
     return int(next(iter(leaves(family.blank(1)).values())).shape[1])
 
 
-def _in_order(used: Sequence[Hashable], listed: list[Hashable]) -> list[Hashable]:
+def _groups(
+    families: dict[Hashable, Family], widths: dict[Hashable, int], known: Groups, listed: list[Any]
+) -> Groups:
+    """A family whose columns are not `known` takes the next of the listed ones, or positions."""
+    claimed = {name for names in known.values() for name in names}
+    claimed |= {name for family in families.values() for name in family.named_columns}
+    free = (name for name in listed or count() if name not in claimed)
+    groups = {}
+    for key, family in families.items():
+        names = known[key] if key in known else islice(free, widths[key])
+        own = [name for name in names if name not in family.named_columns]
+        if len(own) != widths[key]:
+            raise ValueError(f"the parameters of {key!r} are for {widths[key]} columns, not {own}")
+        groups[key] = [*own, *family.named_columns]
+    return groups
+
+
+def _all_names(groups: Groups, listed: list[Hashable]) -> list[Hashable]:
+    used = [name for names in groups.values() for name in names]
     if spare := [name for name in listed if name not in used]:
         raise ValueError(f"the parameters have nothing for the columns {spare}")
     names = list(dict.fromkeys([*listed, *used]))

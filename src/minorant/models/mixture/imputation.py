@@ -1,7 +1,6 @@
 """Filling in the missing cells of rows from a fitted mixture."""
 
 from collections.abc import Callable
-
 from dataclasses import replace
 
 import numpy as np
