@@ -29,7 +29,9 @@ def group_rows(values: Array) -> tuple[Array, Array]:
 
 
 def merge_repeats(table: Table) -> Table:
-    """The distinct rows in sorted order, each with the weight of all its copies."""
+    """The distinct rows in sorted order, each with the weight of all its copies; sequences stay."""
+    if table.is_ordered:
+        return table
     keys = table.values if table.labels is None else np.column_stack([table.values, table.labels])
     firsts, groups = group_rows(keys)
     return table.take(firsts, np.bincount(groups, table.row_weights))

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Generic, Self
+from typing import Any, ClassVar, Generic, Self
 
 import numpy as np
 
@@ -40,6 +40,7 @@ class Table:
     is_copy: bool = False  # then a second copy, in blocks, would take too much memory
     library: str | None = None
     spares_collinear: bool = True
+    is_ordered: ClassVar[bool] = False  # whether the order of the rows means anything
 
     @property
     def n_rows(self) -> int:
@@ -159,6 +160,10 @@ class Table:
             block.refuse(np.isinf(values), "infinity cannot be fitted; a missing cell is NaN")
         return block
 
+    def cuts(self, size: int) -> Sequence[int]:
+        """Where blocks of `size` rows start, and then where the last one ends."""
+        return [*range(0, self.n_rows, size), self.n_rows]
+
     def blocks(
         self, size: int, encode: Callable[[Block], E], keep: bool = False
     ) -> "_TableBlocks[E]":
@@ -183,17 +188,17 @@ def add_trees(a: T, b: T) -> T:
 class _TableBlocks(Generic[E]):
     def __init__(self, table: Table, size: int, encode: Callable[[Block], E], keep: bool) -> None:
         self._table, self._encode = table, encode
-        self._size = padded(size)
-        self._n_blocks = -(-table.n_rows // self._size)
+        self._cuts = table.cuts(padded(size))
+        self._n_blocks = len(self._cuts) - 1
         budget = _FREE_BYTES + (0 if table.is_copy else table.values.nbytes)
-        block_bytes = 8 * self._size * (len(table.columns) + (table.weights is not None))
+        block_bytes = 8 * padded(size) * (len(table.columns) + (table.weights is not None))
         self._n_kept = budget // block_bytes if keep else 0
         self._kept: dict[int, E] = {}
 
     def _encoded(self, i: int) -> E:
         if i in self._kept:
             return self._kept[i]
-        encoded = self._encode(self._table.block(i * self._size, (i + 1) * self._size))
+        encoded = self._encode(self._table.block(*self._cuts[i : i + 2]))
         if i < self._n_kept:
             self._kept[i] = encoded
         return encoded
@@ -214,7 +219,7 @@ class _TableBlocks(Generic[E]):
         out: Any = np.empty((self._table.n_rows, *first.shape[1:]), dtype=first.dtype)
 
         def fill(i: int, result: Array) -> None:
-            part = out[i * self._size : (i + 1) * self._size]
+            part = out[self._cuts[i] : self._cuts[i + 1]]
             part[:] = result[: len(part)]
 
         fill(0, first)
