@@ -18,6 +18,7 @@ from minorant import families as fam
 from minorant.data.convert import as_table
 from minorant.data.source import Column
 from minorant.data.table import Table
+from minorant.engine.point import Evaluator
 from minorant.params.layout import Layout
 from minorant.params.trees import concatenate, leaves, take, tree_map
 
@@ -42,6 +43,8 @@ class Case:
     columns: tuple | None = None  # names, if the family needs them
     given: tuple = ()  # the positions of columns that are never missing
     imputes_modes: bool = False
+    are_angles: bool = False
+    precision: float = 1.0  # a factor on tolerances, where derivatives are differences
 
     def __post_init__(self):
         self.params = tree_map(lambda leaf: np.array(leaf, dtype=float), self.params)
@@ -109,6 +112,33 @@ def normals(d, scale=1.0):
     covariances = [0.6 ** abs(np.arange(d) - np.arange(d)[:, None]), 2 * np.eye(d) - 1 / d]
     means = [np.arange(d), np.arange(d) + 4]
     return {"means": scale * np.array(means), "covariances": scale**2 * np.array(covariances)}
+
+
+def student(family, params, n_free):
+    def frozen(own, seen=slice(None)):
+        shape = own["covariances"] if "covariances" in own else np.diag(own["variances"])
+        df = own.get("df", family.df)
+        return stats.multivariate_t(own["means"][seen], shape[seen][:, seen], df)
+
+    density = by_pattern(lambda own, X, seen: frozen(own, seen).logpdf(X))
+    return Case(family, params, n_free, lambda own, n, rng: frozen(own).rvs(n, rng), density)
+
+
+def negative_binomial(own):
+    return stats.nbinom(own["sizes"], own["sizes"] / (own["sizes"] + own["means"]))
+
+
+def zero_inflated(base, params, n_free, distribution):
+    def draw(own, n, rng):
+        is_ordinary = rng.random((n, len(own["zero_probs"]))) > own["zero_probs"]
+        return distribution(own).rvs(is_ordinary.shape, random_state=rng) * is_ordinary
+
+    def density(own, X):
+        extra = own["zero_probs"]
+        return np.nansum(np.log(extra * (X == 0) + (1 - extra) * distribution(own).pmf(X)), axis=1)
+
+    params["zero_probs"] = [[0.3, 0.1], [0.15, 0.4]]
+    return Case(fam.ZeroInflated(base), params, n_free, draw, density, outside=-1)
 
 
 def multinomial(probs, totals):
@@ -225,6 +255,68 @@ FAMILIES = {
     "binomial, many trials": binomial_by_column([[0.1, 0.7], [0.13, 0.67]], [900, 4000]),
     "multinomial": multinomial([[0.6, 0.2, 0.1, 0.1], [0.1, 0.2, 0.3, 0.4]], [10, 30]),
     "multinomial, many trials": multinomial([[0.5, 0.3, 0.2], [0.45, 0.32, 0.23]], [3000, 5000]),
+    "student": student(fam.StudentT(), normals(3) | {"df": [3, 4]}, 20),
+    "student, diagonal with given df": student(
+        fam.StudentT(5, "diag"), {"means": [[0, 1], [4, -3]], "variances": [[1, 2], [2, 1]]}, 8
+    ),
+    "gamma": independent(
+        fam.Gamma(),
+        {"shapes": [[0.7, 20], [9, 2]], "scales": [[1, 0.5], [2, 0.3]]},
+        8,
+        lambda own: stats.gamma(own["shapes"], scale=own["scales"]),
+        outside=0,
+    ),
+    "weibull": independent(
+        fam.Weibull(),
+        {"shapes": [[0.8, 4], [3, 1.5]], "scales": [[1, 10], [12, 2]]},
+        8,
+        lambda own: stats.weibull_min(own["shapes"], scale=own["scales"]),
+        outside=0,
+    ),
+    "beta": independent(
+        fam.Beta(),
+        {"alphas": [[0.6, 20], [9, 2]], "betas": [[4, 5], [3, 6]]},
+        8,
+        lambda own: stats.beta(own["alphas"], own["betas"]),
+        outside=1,
+    ),
+    "von mises": independent(
+        fam.VonMises(),
+        {"means": [[-1, 2], [1.5, -0.5]], "concentrations": [[4, 2], [8, 1.5]]},
+        8,
+        lambda own: stats.vonmises(own["concentrations"], own["means"]),
+        outside=90,
+        are_angles=True,
+    ),
+    "negative binomial": independent(
+        fam.NegativeBinomial(),
+        {"means": [[2, 300], [25, 20]], "sizes": [[0.8, 6], [4, 2]]},
+        8,
+        negative_binomial,
+        outside=1.5,
+    ),
+    "zero-inflated poisson": zero_inflated(
+        "poisson", {"rates": [[2, 12], [9, 3]]}, 8, lambda own: stats.poisson(own["rates"])
+    ),
+    "zero-inflated binomial": zero_inflated(
+        fam.Binomial(12),
+        {"probs": [[0.2, 0.8], [0.7, 0.3]]},
+        8,
+        lambda own: stats.binom(12, own["probs"]),
+    ),
+    "zero-inflated negative binomial": zero_inflated(
+        fam.NegativeBinomial(),
+        {"means": [[6, 80], [60, 8]], "sizes": [[3, 4], [4, 3]]},
+        12,
+        negative_binomial,
+    ),
+    "custom": independent(
+        fam.Custom(stats.logistic),
+        {"loc": [[0, 1], [7, -5]], "scale": [[1, 0.5], [0.7, 1]]},
+        8,
+        lambda own: stats.logistic(own["loc"], own["scale"]),
+        precision=1e4,
+    ),
     "categorical": Case(
         fam.Categorical(), {"probs": ITEMS}, 18, draw_items, items_density, imputes_modes=True
     ),
@@ -269,12 +361,13 @@ def test_a_row_with_no_cell_has_density_one(case):
 
 def test_every_step_raises_q_and_the_likelihood(case, missing):
     model, data = case.bind(case.rows(300, missing))
-    params, logliks = some_start(model, data), []
+    evaluator, logliks = Evaluator(model, data), []
+    here = evaluator.at(some_start(model, data))
     for _ in range(12):
-        statistics, loglik = model.e_step(params, data)
-        before, params = model.expected_loglik(params, statistics), model.m_step(params, statistics)
-        assert model.expected_loglik(params, statistics) >= before - 1e-9
-        logliks.append(loglik)
+        before = model.expected_loglik(here.params, here.stats)
+        assert model.expected_loglik(here.image, here.stats) >= before - 1e-9
+        logliks.append(here.loglik)
+        here = evaluator.step_from(here)
     assert np.diff(logliks).min() > -1e-9
     assert logliks[-1] > logliks[0]
 
@@ -294,8 +387,8 @@ def test_weights_count_as_repeated_rows(case, missing):
     counts = np.random.default_rng(1).integers(0, 4, len(X))
     weighted = plain_steps(*case.bind(X, weights=counts.astype(float)), case.params, 3)
     repeated = plain_steps(*case.bind(X.repeat(counts, axis=0)), case.params, 3)
-    assert weighted.loglik == pytest.approx(repeated.loglik, rel=1e-11)
-    assert_trees_close(weighted.params, repeated.params, rtol=1e-7, atol=1e-10)
+    assert weighted.loglik == pytest.approx(repeated.loglik, rel=1e-11 * case.precision)
+    assert_trees_close(weighted.params, repeated.params, rtol=1e-7 * case.precision, atol=1e-10)
 
 
 def test_the_parameter_count(case):
@@ -345,7 +438,7 @@ def test_threads_and_blocks_change_nothing(case):
     assert one.loglik == three.loglik
     assert_trees_close(one.params, three.params, rtol=0, atol=0)
     shuffled = plain_steps(*case.bind(np.random.default_rng(0).permutation(X)), case.params, 2)
-    assert_trees_close(shuffled.params, one.params, rtol=1e-8, atol=1e-10)
+    assert_trees_close(shuffled.params, one.params, rtol=1e-8 * case.precision, atol=1e-10)
 
 
 def assert_alike(ours, theirs):
@@ -391,6 +484,9 @@ def test_imputed_cells_are_the_means_or_modes_of_the_draws(case):
     drawn, informed = drawn.reshape(2000, *X.shape), ~np.isnan(X).all(axis=1)
     if case.imputes_modes:
         assert ((drawn == imputed).sum(axis=0) > stats.mode(drawn).count - 150).all()
+    elif case.are_angles:
+        assert (abs(np.sin(drawn - imputed).mean(axis=0)) < 5 / np.sqrt(2000)).all()
+        assert (np.cos(drawn - imputed).mean(axis=0) > 0).all()
     else:
         slack = 5 * drawn.std(axis=0) / np.sqrt(2000) + 1e-9
         assert (abs(drawn.mean(axis=0) - imputed) < slack)[informed].all()
@@ -440,6 +536,8 @@ def test_a_summary_names_each_column(case):
 
 def test_a_bound_family_holds_plain_data(case):
     def is_plain(value):
+        if value is getattr(case.family, "log_prob", None):
+            return True
         if is_dataclass(value):
             return all(is_plain(getattr(value, field.name)) for field in fields(value))
         if isinstance(value, tuple | list):

@@ -68,6 +68,7 @@ class _Checker:
     def __init__(self, model: Model, data: Any, users_data: Any) -> None:
         self._model, self._data, self._users_data = model, data, users_data
         self._expected = getattr(model, "expected_loglik", None)
+        self._may_overshoot = getattr(model, "halve_step", None) is not None
         self._has_joint = getattr(model, "log_joint", None) is not None
         self._objective_name = "log-" + (
             "posterior" if getattr(model, "log_prior", None) else "likelihood"
@@ -104,6 +105,8 @@ class _Checker:
         """Examine the step from `params`, and return where it leads."""
         here = self._e_step(params, number)
         image = self._m_step(here, number)
+        if self._may_overshoot:
+            image = Evaluator(self._model, self._data).step_from(here).params
         noise = self._noise(here)
         if self._has_joint:
             self._joint(here, noise)
@@ -203,8 +206,11 @@ class _Checker:
                 raise ModelError("log_latent", f"gives probabilities that sum to {totals[0]:.10g}")
 
     def _expected_loglik(self, here: Point, image: Params, noise: float) -> None:
-        """Q must touch L from below, so in either direction L gains at least what Q does."""
-        for t in 0.1, -0.1, 0.01, -0.01:
+        """Q must touch L from below, so in either direction L gains at least what Q does.
+
+        The Q of a Newton step is a local model, which is right only to first order.
+        """
+        for t in (1e-4, -1e-4) if self._may_overshoot else (0.1, -0.1, 0.01, -0.01):
             params = _between(here.params, image, t)
             in_q = safely(lambda at: self._q_gain(here, at) or 0.0, params)
             in_l = safely(self._objective, params) - here.objective

@@ -16,8 +16,6 @@ from minorant.engine.result import AscentError, Interrupted, Record, Result, Sta
 from minorant.engine.stopping import GainLeft, holds_up
 from minorant.params.trees import Params, first_not_finite
 
-_MAX_HALVINGS = 30
-
 
 @dataclass(frozen=True)
 class Settings:
@@ -84,7 +82,7 @@ class _Run:
             self._gain_left.after_leap(leap.point.objective, leap.slowest)
             return False
 
-        there = self._plain_step(here)
+        there = self._evaluator.step_from(here)
         gain = there.objective - here.objective
         if not math.isfinite(gain) or self._is_fall(here, gain):
             if self._before_leaps is None:
@@ -94,17 +92,6 @@ class _Run:
         self._accept(there, accelerated=False)
         self._before_leaps = None
         return self._gain_left.after_plain_step(there.objective)
-
-    def _plain_step(self, here: Point) -> Point:
-        """The M-step, halved for as long as the model finds that it overshot."""
-        there = self._evaluator.at(here.image)
-        halve = getattr(self._evaluator.model, "halve_step", None)
-        for _ in range(_MAX_HALVINGS):
-            shorter = halve and halve(here.params, here.stats, there.params, there.stats)
-            if shorter is None:
-                break
-            there = self._evaluator.at(shorter)
-        return there
 
     def _go_back(self, point: Point, n_iter: int) -> None:
         """Leaps gained by breaking an undeclared constraint: go on warily, and then with none."""

@@ -12,6 +12,7 @@ import numpy as np
 from minorant.engine.model import Model, log_prior, project
 from minorant.params.trees import Params, first_not_finite, tree_map
 
+_MAX_HALVINGS = 30
 _warning_filters = threading.RLock()  # they are global, so one trial at a time may change them
 
 
@@ -47,6 +48,16 @@ class Evaluator:
     def at(self, params: Params) -> Point:
         self.n_passes += 1
         return Point(self.model, params, self.data)
+
+    def step_from(self, here: Point) -> Point:
+        """The M-step, halved for as long as the model finds that it overshot."""
+        there, halve = self.at(here.image), getattr(self.model, "halve_step", None)
+        for _ in range(_MAX_HALVINGS):
+            shorter = halve and halve(here.params, here.stats, there.params, there.stats)
+            if shorter is None:
+                break
+            there = self.at(shorter)
+        return there
 
     def attempt(self, params: Params) -> Point | None:
         """The point at `params` that EM did not produce; None if either step fails or warns."""

@@ -173,7 +173,7 @@ class Gaussian(Family):
             return encoded.accumulate(prepared, resp, memo)
         return self.structure.form.moments(encoded, prepared.means, resp)
 
-    def _scatter_about(self, means: Array, stats: Statistics) -> Array:
+    def scatter_about(self, means: Array, stats: Statistics) -> Array:
         form, shift = self.structure.form, means - stats.at["means"]
         lever = stats.sums["first"] - 0.5 * stats.counts[:, None] * shift
         return form.complete(stats.sums["second"], means.shape[1]) - form.both_outer(shift, lever)
@@ -190,7 +190,7 @@ class Gaussian(Family):
         extra = _CANCELLATION * shift * stats.sums["first"]
         if self.prior:
             counts, extra = counts + self.prior.count, extra + self.prior.squares
-        scatter = self._scatter_about(means, stats) + form.from_diagonals(extra)
+        scatter = self.scatter_about(means, stats) + form.from_diagonals(extra)
         shape = (-1, stats.n_components, *scatter.shape[1:])
         covariances = self.structure.estimate(
             scatter.reshape(shape), counts.reshape(shape[:2]), stats.at[form.entry].reshape(shape)
@@ -232,7 +232,7 @@ class Gaussian(Family):
         if missing.has_gaps(stats):
             completed = missing.completed(stats, params["means"], params["variances"])
             return self.expected_loglik(params, completed) + missing.entropy(stats, params)
-        scatter = self._scatter_about(params["means"], stats)
+        scatter = self.scatter_about(params["means"], stats)
         fit = self._fit(params[self.structure.form.entry], scatter, stats.counts)
         return float(fit.sum() - 0.5 * _LOG_2PI * len(self._floor) * stats.counts.sum())
 
@@ -242,7 +242,7 @@ class Gaussian(Family):
             stats = missing.completed(stats, means, params["variances"])
         precisions = form.precisions(self._factor(params))
         residuals = stats.sums["first"] - stats.counts[:, None] * (means - stats.at["means"])
-        excess = self._scatter_about(means, stats) - (params[form.entry].T * stats.counts).T
+        excess = self.scatter_about(means, stats) - (params[form.entry].T * stats.counts).T
         return {
             "means": form.times(precisions, residuals),
             form.entry: 0.5 * form.product(form.product(precisions, excess), precisions),

@@ -65,6 +65,12 @@ class IndependentGaps(NamedTuple):
         kernels.diagonal_moments(self.values, at.means, resp, sums)
         return {"first": sums[0], "second": sums[1], "missing": sums[2]}
 
+    def accumulate_scaled(self, at: Prepared, scaled: Array, memo: None, resp: Array) -> Params:
+        """The sums expected of complete rows, whose precisions are `scaled` / `resp` times `at`."""
+        sums = self.accumulate(at, scaled, memo)
+        unknown = resp @ np.isnan(self.values).T / at.inverses
+        return sums | {"second": sums["second"] + unknown, "missing": np.zeros(unknown.shape)}
+
     def conditional_means(self, at: Prepared, resp: Array) -> Array:
         return np.where(np.isnan(self.values), at.means.T @ resp, self.values)
 
@@ -123,9 +129,12 @@ class CorrelatedGaps:
         return fills
 
     def accumulate(self, at: Prepared, resp: Array, memo: Array) -> Params:
+        return self.accumulate_scaled(at, resp, memo, resp)
+
+    def accumulate_scaled(self, at: Prepared, scaled: Array, memo: Array, resp: Array) -> Params:
         (count, d), columns = at.means.shape, at.lanes.columns
         sums, (scatter, work) = np.zeros((count, d)), tiled_room(count, d)
-        kernels.filled_moments(*self._filled(at, memo), resp, sums, scatter, work)
+        kernels.filled_moments(*self._filled(at, memo), scaled, sums, scatter, work)
         unknown = np.zeros(columns.shape)
         kernels.add_hole_covariances(resp, *self._patterns, columns, *self._work(), unknown)
         scatter[:, :d, :d] += _from_lanes(unknown, count)

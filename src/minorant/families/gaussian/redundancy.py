@@ -18,6 +18,7 @@ from minorant.families.wrapper import Wrapper
 from minorant.params.constraints import Chart, Constraint
 from minorant.params.trees import Array, Params
 
+_BY_COLUMN = "means", "covariances", "variances"
 _ROUNDING_ULPS = 16
 _UNRESOLVED = 1e-6  # of a column's typical spread: a covariance matrix cannot hold less
 
@@ -201,8 +202,7 @@ class SetAside(Wrapper):
     redundancy: Redundancy
 
     def _each(self, convert: Callable[[str, Array], Array], params: Params) -> Params:
-        entries = ("means", "covariances", "variances")
-        return {name: convert(name, v) if name in entries else v for name, v in params.items()}
+        return {name: convert(name, v) if name in _BY_COLUMN else v for name, v in params.items()}
 
     def _inward(self, params: Params) -> Params:
         return self._each(self.redundancy.narrow, params)
@@ -225,7 +225,7 @@ class SetAside(Wrapper):
     @property
     def constraints(self) -> Params:
         inner = self.inner.constraints
-        return {name: _Widened(inner[name], name, self.redundancy) for name in inner}
+        return inner | {n: _Widened(inner[n], n, self.redundancy) for n in inner if n in _BY_COLUMN}
 
     def read(self, given: Params, n_components: int) -> Params:
         d = len(self.redundancy.offset)

@@ -1,0 +1,253 @@
+"""A family from a log-density alone. Its derivatives are differences."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from itertools import combinations
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from minorant.data.source import Block, Source
+from minorant.families.base import Statistics
+from minorant.families.columnwise import Entry, Stepped, per_cell
+from minorant.families.density import Density, from_scipy, is_scipys
+from minorant.families.newton import Quadratic
+from minorant.params.constraints import Elementwise, Positive, Real
+from minorant.params.trees import Array, Params, take
+
+_N_KNOTS = 32
+_STEP = 3e-5  # of a difference, in a component's own widths
+_RANGE = 1e6  # a positive entry stays within this factor of its value for all the data
+_SMOOTHING = 1e-3  # of a start's weight is spread over all knots
+_START_STEPS = 40
+_COLLAPSED = 1e-3  # of the variance of all the data
+
+
+class Cells(NamedTuple):
+    values: Array  # (d, B)
+    seen: Array  # (d, B)
+    nearest: Array  # (d, B): the number of the nearest knot
+
+
+@dataclass(frozen=True, eq=False)
+class Custom(Stepped):
+    """Independent columns with any smooth log-density. Each of its parameters is an entry (K, d).
+
+    `log_prob` is a SciPy distribution, or a function `log_prob(x, **parameters)` that broadcasts.
+    A function also needs `start`, a rough value of each parameter, and `domains` for those that
+    are `Positive()` or in the `UnitInterval()`. Cells must lie within `support`, which no parameter
+    may move. `draw(rng, **parameters)` serves `sample`, and `mean(**parameters)` serves `impute`.
+    """
+
+    log_prob: Any
+    start: Mapping[str, float] | None = None
+    domains: Mapping[str, Elementwise] | None = None
+    _: KW_ONLY
+    support: tuple[float, float] = (-np.inf, np.inf)
+    discrete: bool = False
+    draw: Callable[..., Array] | None = None
+    mean: Callable[..., Array] | None = None
+    # Quantiles (d, knots), on which starts are fitted; and each real entry's unit, (d, p).
+    knots: Array = field(default=None, repr=False)  # type: ignore[arg-type]
+    units: Array = field(default=None, repr=False)  # type: ignore[arg-type]
+
+    @cached_property
+    def _density(self) -> Density:
+        start, domains = dict(self.start or {}), dict(self.domains or {})
+        if is_scipys(self.log_prob):
+            found = from_scipy(self.log_prob)
+        else:
+            real = dict.fromkeys(start, Real())
+            options = self.support, self.discrete, self.draw, self.mean
+            found = Density(self.log_prob, start, real, *options)
+        if not callable(found.log_prob) or not found.start or "weights" in found.start:
+            raise ValueError(
+                "Custom needs a SciPy distribution with a free parameter, or a function and start=, "
+                "a rough value for each of its parameters, of which none is named 'weights'"
+            )
+        if unknown := [name for name in start | domains if name not in found.start]:
+            raise ValueError(f"{unknown[0]!r} is none of the parameters {list(found.start)}")
+        return found._replace(start={**found.start, **start}, domains={**found.domains, **domains})
+
+    @cached_property
+    def entries(self) -> list[Entry]:  # type: ignore[override]
+        entries = []
+        for i, (name, domain) in enumerate(self._density.domains.items()):
+            if self.units is None:
+                entries.append(Entry(name, name, domain, domain.lower, domain.upper))
+            elif isinstance(domain, Real):
+                entries.append(Entry(name, name, Real(self.units[:, i]), -np.inf))
+            elif isinstance(domain, Positive):
+                usual = self.overall[:, i]
+                entries.append(Entry(name, name, domain, usual / _RANGE, usual * _RANGE))
+            else:
+                entries.append(Entry(name, name, domain, 1e-9, 1 - 1e-9))
+        return entries
+
+    def _refuse(self, block: Block) -> None:
+        values, (low, high) = block.values, self._density.support
+        if self._density.discrete:
+            faulty = (values < low) | (values > high) | (np.floor(values) < values)
+            block.refuse(faulty, f"it must be a whole number from {low:g} to {high:g}")
+        else:
+            block.refuse((values <= low) | (values >= high), f"it must lie in ({low:g}, {high:g})")
+
+    def _overall(self, source: Source) -> Array:
+        theta = np.tile(
+            np.array(list(self._density.start.values()), float), (len(source.columns), 1)
+        )
+        if is_scipys(self.log_prob):
+            profile, names = source.profile, list(self._density.start)
+            centre = profile.mean * ("loc" in names)
+            spread = np.sqrt(profile.variance + (profile.mean - centre) ** 2)
+            for name, guess in ("loc", centre), ("scale", np.where(spread > 0, spread, 1.0)):
+                if name in names and name not in (self.start or {}):
+                    theta[:, names.index(name)] = guess
+        return theta
+
+    def bind(self, source: Source) -> Self:
+        """The first fit, with no limit on its way from the start, sets the units of the second."""
+        rough, sample = super().bind(source), source.preview
+
+        def refuse(block: Block) -> None:
+            is_finite = np.isfinite(rough._log_probs(rough.blank(1), block.values)[0])
+            block.refuse(
+                ~is_finite & ~np.isnan(block.values),
+                "its density at the start is not finite and above 0",
+            )
+
+        source.blocks(4096, refuse).reduce(bool, max)
+        levels = (np.arange(_N_KNOTS) + 0.5) / _N_KNOTS
+        options: Any = {"weights": sample.row_weights, "method": "inverted_cdf"}
+        knots = np.array([np.nanquantile(line, levels, **options) for line in sample.values.T])
+        bound = replace(rough, knots=knots.astype(float))
+        for _ in range(2):
+            bound = replace(bound, units=bound._units())
+            fitted = bound._fit_knots(np.ones((1, *knots.shape)))
+            bound = replace(bound, overall=bound._theta(fitted)[0])
+        return bound
+
+    def _units(self) -> Array:
+        """The least power of 2 that, added to an entry, changes the log-density by much."""
+        moves, units = 2.0 ** np.arange(-200, 200), np.ones_like(self.overall)
+        at = self.blank(1)
+        for i, name in enumerate(at):
+            moved = self._log_probs(at | {name: at[name] + moves[:, None]}, self.knots)
+            is_small = abs(moved - self._log_probs(at, self.knots)).mean(axis=-1) < 0.5
+            units[:, i] = moves[is_small.argmin(axis=0)]
+        return units
+
+    def _log_probs(self, params: Params, values: Array) -> Array:
+        """(C, d, B), of `values` (d, B)."""
+        own = {name: params[name][..., None] for name in self._density.start}
+        with np.errstate(all="ignore"):
+            logs = self._density.log_prob(values, **own)
+        return np.where(np.isnan(logs), -np.inf, logs)
+
+    def encode(self, block: Block) -> Cells:
+        self._refuse(block)
+        knots = np.zeros((len(block.values), 1)) if self.knots is None else self.knots
+        middles = (knots[:, 1:] + knots[:, :-1]) / 2
+        nearest = np.array(list(map(np.searchsorted, middles, block.values)))
+        return Cells(block.values, ~np.isnan(block.values), nearest)
+
+    def row_footprint(self, n_columns: int) -> int:
+        return 8 * n_columns
+
+    def log_density(self, prepared: Params, encoded: Cells, out: Array) -> Array:
+        logs = self._log_probs(prepared, encoded.values)
+        logs.sum(axis=1, where=encoded.seen, out=out)
+        return logs
+
+    def accumulate(self, prepared: Params, encoded: Cells, resp: Array, memo: Array) -> Params:
+        weights = resp[:, None] * encoded.seen
+        lines = np.arange(weights[..., 0].size).reshape(len(resp), -1, 1)
+        places = (lines * _N_KNOTS + encoded.nearest).ravel()
+        by_knot = np.bincount(places, weights.ravel(), lines.size * _N_KNOTS)
+        sums = self._differences(prepared, encoded.values, weights, memo)
+        return sums | {"by_knot": by_knot.reshape(len(resp), -1, _N_KNOTS)}
+
+    def _differences(self, params: Params, values: Array, weights: Array, logs: Array) -> Params:
+        """Q, its gradient and its Hessian, for cells with `weights` and `logs` (C, d, B)."""
+        free, seen, counts = self._free(params), weights.sum(axis=-1), weights > 0
+        axes = np.eye(free.shape[-1])
+
+        def rise(move: Array) -> Array:
+            moved = self._log_probs(self._from_free(free + move), values)
+            with np.errstate(invalid="ignore"):
+                return (weights * (moved - logs)).sum(axis=-1, where=counts & np.isfinite(logs))
+
+        steps = np.full(free.shape, _STEP)
+        for attempts_left in 2, 1, 0:  # a narrow component needs shorter steps
+            ups, downs = (np.stack([rise(s * steps * a) for a in axes], axis=-1) for s in (1, -1))
+            excess = np.sqrt(per_cell(abs(ups + downs), seen[..., None])) / _STEP
+            if not attempts_left or not (excess > 30).any():
+                break
+            steps = steps / np.where(excess > 30, np.minimum(excess, 1e6), 1.0)
+        bends = (ups + downs)[..., None] * axes
+        for i, j in combinations(range(len(axes)), 2):
+            move = steps * (axes[i] + axes[j])
+            both = rise(move) + rise(-move) - bends[..., i, i] - bends[..., j, j]
+            bends[..., i, j] = bends[..., j, i] = both / 2
+        return {
+            "value": (weights * np.where(counts, logs, 0.0)).sum(axis=-1),
+            "gradient": (ups - downs) / (2 * steps),
+            "hessian": bends / (steps[..., None] * steps[..., None, :]),
+        }
+
+    def _fit_knots(self, weights: Array) -> Params:
+        """The entries that best fit the knots with `weights` (C, d, knots)."""
+        free, shares = self._free(self.blank(len(weights))), np.ones((*weights.shape[:2], 1))
+        for _ in range(_START_STEPS):
+            params = self._from_free(free)
+            sums = self._differences(
+                params, self.knots, weights, self._log_probs(params, self.knots)
+            )
+            local = Quadratic.of(free, sums["gradient"], sums["hessian"])
+            step = shares * (local.peak_within(*self._limits()) - free)
+            if abs(step).max() < 1e-3:
+                break
+            moved = self._log_probs(self._from_free(free + step), self.knots)
+            rose = ((weights * moved).sum(axis=-1) >= sums["value"])[..., None]
+            free, shares = np.where(rose, free + step, free), np.where(rose, 1.0, shares / 2)
+        return self._from_free(free)
+
+    def first_update(self, stats: Statistics) -> Params:
+        by_knot = stats.sums["by_knot"]
+        shares = per_cell(by_knot, by_knot.sum(axis=-1, keepdims=True))
+        return self._fit_knots(shares + _SMOOTHING / _N_KNOTS)
+
+    def _spreads(self, stats: Statistics) -> Array | None:
+        """A normal's variance, were it to have the same mean log-density."""
+        if self._density.discrete:
+            return None
+        return _variance_like(per_cell(stats.sums["value"], stats.sums["by_knot"].sum(axis=-1)))
+
+    def _has_collapsed(self, stats: Statistics) -> Array:
+        free, (low, high) = self._free(stats.at), self._limits()
+        usual = _variance_like(self._log_probs(self.blank(1), self.knots).mean(axis=-1))
+        is_narrow = self._spreads(stats) < _COLLAPSED * usual
+        return is_narrow & (np.minimum(free - low, high - free) < 1e-3).any(axis=-1)
+
+    def _call(self, name: str, feature: str, params: Params, *arguments: Any) -> Array:
+        if (function := getattr(self._density, name)) is None:
+            raise TypeError(f"{feature} needs Custom(..., {name}=...)")
+        return np.asarray(function(*arguments, **{n: params[n] for n in self.constraints}), float)
+
+    def _means(self, params: Params) -> Array:
+        means = self._call("mean", "impute", params)
+        if not np.isfinite(means).all():
+            raise ValueError("a component has no mean to impute: ask for draws")
+        return means
+
+    def _extra_lines(self, params: Params) -> dict[str, Array]:
+        return {}
+
+    def sample(self, params: Params, labels: Array, rng: np.random.Generator) -> Array:
+        drawn = self._call("draw", "sample", take(params, labels), rng)
+        return drawn.reshape(len(labels), len(self.overall))
+
+
+def _variance_like(mean_logs: Array) -> Array:
+    return np.exp(np.clip(-2 * mean_logs, -600, 600)) / (2 * np.pi * np.e)
