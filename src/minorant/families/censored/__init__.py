@@ -1,0 +1,1 @@
+"""Families that see a value only between two bounds: `Interval` and `Truncated`."""
