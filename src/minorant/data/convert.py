@@ -35,6 +35,14 @@ def as_table(
     return Table(values, columns, weights, n_threads=n_threads, is_copy=is_copy, library=library)
 
 
+def narrowed(X: Any, names: Sequence[Hashable]) -> Any:
+    """A frame with only those columns, if it has them all. Anything else stays as it is."""
+    frame = None if isinstance(X, Table) else as_frame(X)
+    if frame is None or not set(names) < set(present := names_in(frame)):
+        return X
+    return frame[:, [j for j, name in enumerate(present) if name in names]].to_native()
+
+
 def positions_in(X: Any, like: Sequence[Column]) -> list[int]:
     """Where in `X` `as_table` finds each column of `like`."""
     frame = as_frame(X)

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self
@@ -142,6 +142,11 @@ class Table:
         is_run = list(indices) == list(range(indices[0], indices[0] + len(indices)))
         values = self.values[:, slice(indices[0], indices[-1] + 1) if is_run else list(indices)]
         return replace(self, values=values, columns=columns, is_copy=self.is_copy or not is_run)
+
+    def without_cells(self, names: Sequence[Hashable]) -> "Table":
+        """The table in which those columns are missing."""
+        is_gone = [column.name in names for column in self.columns]
+        return replace(self, values=np.where(is_gone, np.nan, self.values), is_copy=True)
 
     def block(self, start: int = 0, stop: int | None = None) -> Block:
         span = slice(start, stop)

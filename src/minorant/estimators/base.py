@@ -1,7 +1,7 @@
 """What all estimators share: the record of a fit, its criteria and its summary."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -67,6 +67,10 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
     @abstractmethod
     def _simulate(self, table: Table, rng: np.random.Generator) -> Table:
         """Data from the fitted model, with the size, the gaps and the given columns of `table`."""
+
+    def _table_to_fit(self, X: Any, sample_weight: Any, grid: Mapping[str, Any]) -> Table:
+        """`X`, for fits whose options may also take the values in `grid`."""
+        return as_table(X, sample_weight, n_jobs=self.n_jobs)
 
     def _n_structured_columns(self, table: Table) -> int:
         """How many columns `covariance_type` applies to."""

@@ -1,14 +1,15 @@
 """What a fitted mixture can tell: the methods of `Mixture` and `GaussianMixture` after `fit`."""
 
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from minorant.data.convert import positions_in
+from minorant.data.convert import as_table, positions_in
 from minorant.data.filling import with_cells
-from minorant.data.frames import decode, decoded_rows
+from minorant.data.frames import as_frame, decode, decoded_rows, names_in
 from minorant.data.labels import read_labels
 from minorant.data.table import Table
 from minorant.engine.fit import check_count, generator
@@ -100,14 +101,35 @@ class FittedMixture(Estimator):
     def _simulate(self, table: Table, rng: np.random.Generator) -> Table:
         return imputation.simulated(self._model, self.params_, table, rng)
 
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Any, Array]:
+    def _partial_table(self, X: Any) -> Table:
+        """`X`, which may lack the columns that the model describes: they are then missing."""
+        check_is_fitted(self, "params_")
+        frame, modelled = as_frame(X), self._model.family.modelled_among(self._columns)
+        absent = set() if frame is None else set(modelled) - set(names_in(frame))
+        is_read = [column.name not in absent for column in self._columns]
+        table = as_table(X, None, list(compress(self._columns, is_read)), self.n_jobs)
+        values = np.full((table.n_rows, len(is_read)), np.nan)
+        values[:, is_read] = table.values
+        return replace(table, values=values, columns=self._columns, is_copy=True)
+
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None, *, given: Any = None
+    ) -> tuple[Any, Array]:
         """Rows drawn from the mixture, and the component of each.
 
         The rows are a frame like the fitted one if that had text or categories, and else an array.
+        `given` holds the columns that the model does not describe: covariates, predictors and
+        trials. Each of its rows then gets `n_samples` draws.
         """
         check_is_fitted(self, "params_")
         check_count("n_samples", n_samples)
-        values, components = self._model.sample(self.params_, n_samples, generator(random_state))
+        model, rng = self._model, generator(random_state)
+        if given is None:
+            values, components = model.sample(self.params_, n_samples, rng)
+        else:
+            table = self._partial_table(given)
+            table = table.take(np.arange(table.n_rows).repeat(n_samples))
+            values, components = imputation.drawn_given(model, self.params_, table, rng)
         return decoded_rows(values, self._columns, self._library), components
 
     def impute(self, X: Any, draws: int | None = None, random_state: Any = None) -> Any:
@@ -170,13 +192,15 @@ class FittedMixture(Estimator):
         parts = family.parts.values() if isinstance(family, Product) else []
         families = [(part.family.title, [labels[j] for j in part.columns]) for part in parts]
         title = f"Mixture of {count} component{'s' * (count > 1)}"
+        lines = family.describe(self.params_, self._columns)
+        lines += self._model.membership.describe(self.params_)
         classes = enumerate(getattr(self, "classes_", range(count)))
         return Description(
             title=title if len(families) > 1 else f"{title}: {family.title}",
             n_parameters=self.n_parameters_,
             classes=[str(k) if name in (k, None) else f"{k} ({name})" for k, name in classes],
             weights=self.weights_,
-            lines=as_lines(family.describe(self.params_, self._columns), labels),
+            lines=as_lines(lines, labels),
             families=families if len(families) > 1 else (),
             notices=[*family.notices(), *filter(None, [self._unidentified])],
             result=getattr(self, "result_", None),

@@ -98,7 +98,9 @@ class GaussianMixture(MixtureEstimator):
     def _family(self, table: Table) -> Family:
         return Gaussian(self.covariance_type, self.reg_covar)
 
-    def _family_of(self, params: Params, columns: Any) -> tuple[Family, Sequence[Hashable]]:
+    def _family_of(
+        self, params: Params, columns: Any, levels: Any
+    ) -> tuple[Family, Sequence[Hashable]]:
         family = Gaussian(self.covariance_type, self.reg_covar).bind_params(params)
         d = np.size(params["means"][0])
         if columns is not None and len(columns) != d:

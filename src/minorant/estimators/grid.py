@@ -48,13 +48,16 @@ def cells_of(estimator: Estimator, grid: Mapping[str, Any], table: Table) -> lis
     ]
 
 
+def values_on(axis: Any) -> list[Any]:
+    """A list, from several values or from one."""
+    return [axis] if isinstance(axis, str | Mapping) or not isinstance(axis, Iterable) else [*axis]
+
+
 def _axis(name: str, values: Any, estimator: Estimator, table: Table) -> list[Any]:
     if name == "covariance_type" and isinstance(values, str) and values == "all":
         by_count = {0: ["full"], 1: ONE_COLUMN_STRUCTURES}
         return list(by_count.get(estimator._n_structured_columns(table), STRUCTURES))
-    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
-        return [values]
-    if not (listed := list(values)):
+    if not (listed := values_on(values)):
         raise ValueError(f"there are no values of {name} to choose from")
     return listed
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from minorant.data.convert import as_table
 from minorant.data.table import Table
 from minorant.data.threads import one_blas_thread
 from minorant.engine.fit import check_count, generator
@@ -45,7 +44,7 @@ def bootstrap_lrt(
     The data and the samples get the same search. The least p-value is 1 / (n_boot + 1).
     """
     check_count("n_boot", n_boot)
-    table, rng = as_table(X, sample_weight, n_jobs=estimator.n_jobs), generator(random_state)
+    table, rng = estimator._table_to_fit(X, sample_weight, {}), generator(random_state)
     if table.weights is not None and (table.weights % 1).any():
         raise ValueError("the bootstrap test counts weights as repeated rows: give whole numbers")
     with one_blas_thread(), showing_progress(estimator.verbose) as progress:

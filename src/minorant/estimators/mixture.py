@@ -1,15 +1,25 @@
 """`Mixture`: any family, or a family for each column."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from minorant.data.convert import narrowed
 from minorant.data.table import Table
+from minorant.estimators.grid import values_on
 from minorant.estimators.mixture_base import MixtureEstimator
 from minorant.families.base import Family
-from minorant.families.choice import choose_family, open_gaussians
+from minorant.families.choice import choose_family, open_gaussians, own_columns
 from minorant.families.from_params import family_of_params
-from minorant.families.product import Product
-from minorant.params.trees import Params
+from minorant.families.product import Part, Product
+from minorant.families.regression.family import Regression
+from minorant.inference.odds import odds_table
+from minorant.models.mixture import predictions
+from minorant.models.mixture.membership import LogitMembership, Membership
+from minorant.params.trees import Array, Params
 
 
 class Mixture(MixtureEstimator):
@@ -23,6 +33,9 @@ class Mixture(MixtureEstimator):
         out, and with None all, get the family that their type suggests. Text, booleans,
         categories, numbers with two values and whole numbers with up to 7 are categorical, and
         the other numbers are jointly Gaussian.
+        A family that names its own columns, such as a `Regression`, may stand alone, and other
+        columns are then ignored.
+    covariates : columns on which the chances of the classes depend, by a multinomial logit.
     covariance_type : the structure of Gaussian columns, where `family` leaves it at "full"; see
         `GaussianMixture`.
     tol : the log-likelihood left to gain, in total, at which to stop. With 0, exactly `max_iter`
@@ -43,6 +56,10 @@ class Mixture(MixtureEstimator):
     params_ : `weights` (K,) and the family's entries, such as `rates`. With several families,
         `params_["families"][key]` holds each one's entries. Each is also an attribute, such as
         `weights_`. Without a start or labels, the components are in order of falling weight.
+    membership_ : with `covariates`, the (K, p) log-odds against class 0. `weights_` then holds
+        each class's share of the rows.
+    predictors_ : the names along the last axis of `membership_`, under "membership", and of each
+        regression's `coef`, under its key in `columns_`.
     columns_ : the columns of each family, in the order of its entries. The keys are those of
         `family`, and "gaussian" and "categorical" for the columns that it leaves out.
     levels_ : the levels of each categorical column, in the order of its probabilities.
@@ -55,6 +72,7 @@ class Mixture(MixtureEstimator):
         self,
         n_components: int = 1,
         family: Any = None,
+        covariates: Any = None,
         *,
         covariance_type: str = "full",
         tol: float = 1e-6,
@@ -70,6 +88,7 @@ class Mixture(MixtureEstimator):
     ) -> None:
         self.n_components = n_components
         self.family = family
+        self.covariates = covariates
         self.covariance_type = covariance_type
         self.tol = tol
         self.max_iter = max_iter
@@ -83,21 +102,90 @@ class Mixture(MixtureEstimator):
         self.verbose = verbose
 
     def _family(self, table: Table) -> Family:
-        return choose_family(self.family, table, self.covariance_type)
+        return choose_family(self.family, table, self.covariance_type, _listed(self.covariates))
+
+    def _membership(self) -> Membership:
+        covariates = _listed(self.covariates)
+        return LogitMembership(covariates) if covariates else Membership()
+
+    def _table_to_fit(self, X: Any, sample_weight: Any, grid: Mapping[str, Any]) -> Table:
+        """Columns that no fit would use are not even read."""
+        families, covariates = (
+            values_on(grid.get(name, [getattr(self, name)])) for name in ("family", "covariates")
+        )
+        if all(own := [own_columns(family) for family in families]):
+            X = narrowed(X, [*chain(*own, *map(_listed, covariates))])
+        return super()._table_to_fit(X, sample_weight, grid)
 
     def _n_structured_columns(self, table: Table) -> int:
-        return sum(
-            len(part.columns) for part in open_gaussians(choose_family(self.family, table)).values()
+        family = choose_family(self.family, table, covariates=_listed(self.covariates))
+        return sum(len(part.columns) for part in open_gaussians(family).values())
+
+    def _family_of(
+        self, params: Params, columns: Any, levels: Any
+    ) -> tuple[Family, Sequence[Hashable]]:
+        covariates = _listed(self.covariates)
+        return family_of_params(
+            self.family, params, columns, self.covariance_type, covariates, levels
         )
 
-    def _family_of(self, params: Params, columns: Any) -> tuple[Family, Sequence[Hashable]]:
-        return family_of_params(self.family, params, columns, self.covariance_type)
+    def predict_response(self, X: Any, by_component: bool = False) -> Array:
+        """(n,): the mean of a regression's response, given the other columns.
+
+        `X` need not hold the response, which is never used. `by_component` gives (n, K), the mean
+        in each component. With R regressions, the shapes are (n, R) and (n, R, K).
+        """
+        table, model = self._partial_table(X), self._model
+        responses = [n for family in self._regressions.values() for n in family.modelled_columns]
+        if not responses:
+            raise ValueError("predict_response needs a family=minorant.families.Regression(...)")
+        means = predictions.mean_responses(model, self.params_, table)
+        if not by_component:
+            rows = self._rows(table.without_cells(responses))
+            means = np.vecdot(means, predictions.probabilities(model, self.params_, rows)[:, None])
+        return means[:, 0] if len(responses) == 1 else means
+
+    def odds_ratios(
+        self,
+        X: Any,
+        sample_weight: Any = None,
+        kind: str = "observed",
+        *,
+        reference: int = 0,
+        level: float = 0.95,
+        **options: Any,
+    ) -> Any:
+        """A pandas table of the covariates' effects on the odds of each class against `reference`.
+
+        `X` and the other arguments are those of `infer`. The `lower` and `upper` limits of each
+        odds ratio, and its `p_value`, are Wald's.
+        """
+        check_is_fitted(self, "params_")
+        if "membership" not in self.predictors_:
+            raise ValueError("odds ratios need a fit with covariates=")
+        inference = self.infer(X, sample_weight, kind, **options)
+        return odds_table(inference, "membership", self.predictors_["membership"], reference, level)
+
+    @property
+    def _parts(self) -> dict[Hashable, Part]:
+        assert isinstance(self._model.family, Product)
+        return self._model.family.parts
+
+    @property
+    def _regressions(self) -> dict[Hashable, Regression]:
+        return {key: f for key, (f, _) in self._parts.items() if isinstance(f, Regression)}
+
+    @property
+    def predictors_(self) -> dict[Hashable, list[str]]:
+        designs = {key: family.design for key, family in self._regressions.items()}
+        if isinstance(membership := self._model.membership, LogitMembership):
+            designs["membership"] = membership.logit.design
+        return {key: list(design.names) for key, design in designs.items()}
 
     @property
     def columns_(self) -> dict[Hashable, list[Hashable]]:
-        family, names = self._model.family, [column.name for column in self._columns]
-        assert isinstance(family, Product)
-        return {key: [names[j] for j in part.columns] for key, part in family.parts.items()}
+        names = [column.name for column in self._columns]
+        return {key: [names[j] for j in part.columns] for key, part in self._parts.items()}
 
     @property
     def levels_(self) -> dict[Hashable, list[Any]]:
@@ -105,3 +193,11 @@ class Mixture(MixtureEstimator):
             self._columns[j].name: [self._columns[j].meaning(cell) for cell in item.values]
             for j, item in self._model.family.items(self.params_).items()
         }
+
+
+def _listed(covariates: Any) -> list[Hashable]:
+    """The option `covariates`, which may be one name."""
+    names = [] if covariates is None else values_on(covariates)
+    if len(set(names)) < len(names):
+        raise ValueError(f"covariates must all differ: {names}")
+    return [name.item() if isinstance(name, np.generic) else name for name in names]

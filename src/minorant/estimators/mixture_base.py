@@ -21,6 +21,7 @@ from minorant.models.mixture import predictions
 from minorant.models.mixture.degeneracy import worth_of_component
 from minorant.models.mixture.fit import fit_mixture, start_from_partition
 from minorant.models.mixture.identifiability import why_unidentified
+from minorant.models.mixture.membership import Membership
 from minorant.models.mixture.model import MixtureModel, Rows
 from minorant.models.mixture.plan import BRIEF, Plan
 from minorant.params.errors import DataWarning, DegeneracyWarning, IdentifiabilityWarning, warn
@@ -40,8 +41,13 @@ class MixtureEstimator(FittedMixture):
         """The family that the options ask for, on this data."""
 
     @abstractmethod
-    def _family_of(self, params: Params, columns: Any) -> tuple[Family, Sequence[Hashable]]:
+    def _family_of(
+        self, params: Params, columns: Any, levels: Any
+    ) -> tuple[Family, Sequence[Hashable]]:
         """The same for `from_params`, bound to those, and the names of its columns."""
+
+    def _membership(self) -> Membership:
+        return Membership()
 
     def _plan(self, model: MixtureModel) -> Plan:
         """The starts that the options ask for."""
@@ -70,10 +76,10 @@ class MixtureEstimator(FittedMixture):
         """
         if start is None and self.warm_start and hasattr(self, "params_"):
             start = self
-        like = (
-            start._columns if isinstance(start, Estimator) and hasattr(start, "params_") else None
-        )
-        table = as_table(X, sample_weight, like, self.n_jobs)
+        if isinstance(start, FittedMixture) and self._resumes(start):
+            table = as_table(X, sample_weight, start._columns, self.n_jobs)
+        else:
+            table = self._table_to_fit(X, sample_weight, {})
         check_count("n_components", self.n_components)
         if labels is not None:
             known, classes = read_labels(labels, table.n_rows, self.n_components)
@@ -85,6 +91,11 @@ class MixtureEstimator(FittedMixture):
             self.classes_ = classes
         self._announce()
         return self
+
+    def _resumes(self, start: FittedMixture) -> bool:
+        """Whether `start` has fitted the same model, and so says how to read the columns."""
+        covariates = list(self._membership().named_columns)
+        return hasattr(start, "params_") and covariates == [*start._model.membership.named_columns]
 
     def fit_predict(self, X: Any, y: Any = None, **fit_options: Any) -> Array:
         """Fit, and return the likeliest component of each row, or its known one."""
@@ -101,7 +112,7 @@ class MixtureEstimator(FittedMixture):
         return self._family(table).bind(table).notices()
 
     def _unfitted_model(self, table: Table) -> MixtureModel:
-        return MixtureModel(self._family(table), self.n_components, self.prior)
+        return MixtureModel(self._family(table), self.n_components, self.prior, self._membership())
 
     def _fit_bound(self, model: MixtureModel, data: Rows, plan: Plan) -> None:
         """Only the fit sees merged rows. What it says of rows, it says of the user's."""
@@ -136,6 +147,8 @@ class MixtureEstimator(FittedMixture):
             labels = read_partition(start, table.n_rows, self.n_components)
             plan = replace(plan, given=start_from_partition(model, data, labels))
         masks = masks_of(self.fixed, model.blank()) if self.fixed else {}
+        if "weights" in masks and model.membership.named_columns:
+            raise ValueError("with covariates the weights are no parameters: fix 'membership'")
         if lacking := leaves(masks).keys() - leaves(plan.given).keys():
             names = ", ".join(sorted(map(name_of, lacking)))
             raise ValueError(f"fixed= takes its values from start, which lacks: {names}")
@@ -160,21 +173,26 @@ class MixtureEstimator(FittedMixture):
         """A model with these parameters, and no data.
 
         `columns` names the columns, as a list or as a dict like `columns_`. `levels` is a dict
-        like `levels_`; a categorical column that it leaves out has the levels 0, 1, ….
+        like `levels_`; a categorical column that it leaves out has the levels 0, 1, …. Predictors
+        and covariates are numbers unless it lists their levels.
         """
-        params = as_params(params)
-        if "weights" not in params:
+        params, levels = as_params(params), levels or {}
+        if (by_class := params.get("weights", params.get("membership"))) is None:
             raise ValueError("the parameters lack 'weights'")
-        self = cls(**{"n_components": np.size(params["weights"]), **options})
-        family, names = self._family_of(params, columns)
-        model = MixtureModel(family, self.n_components)
+        self = cls(**{"n_components": len(np.atleast_1d(by_class)), **options})
+        family, names = self._family_of(params, columns, levels)
+        model = MixtureModel(
+            family, self.n_components, None, self._membership().with_levels(levels)
+        )
         params = model.read(params)
         if lacking := leaves(model.blank()).keys() - leaves(params).keys():
             raise ValueError(f"the parameters lack {', '.join(sorted(map(name_of, lacking)))}")
         self._model, self._masks = model, {}
         self._library = "pandas" if all(isinstance(name, str) for name in names) else None
         sizes = {names[j]: len(i.values) for j, i in family.items(checked(model, params)).items()}
-        self._keep_params(params, model.n_parameters, _named_columns(names, levels or {}, sizes))
+        modelled = family.modelled_among(list(map(Column, names)))
+        sizes |= {name: 2 for name in names if name not in modelled}
+        self._keep_params(params, model.n_parameters, _named_columns(names, levels, sizes))
         return self
 
 

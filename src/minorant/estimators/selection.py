@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minorant.data.convert import as_table
 from minorant.data.table import Table
 from minorant.data.threads import one_blas_thread
 from minorant.engine.fit import check_count, generator
@@ -76,7 +75,7 @@ def select(
     if (criterion := str(criterion).lower()) not in _CRITERIA:
         raise ValueError(f"criterion must be one of {_CRITERIA}, not {criterion!r}")
     check_count("n_searched", n_searched)
-    table = as_table(X, sample_weight, n_jobs=estimator.n_jobs)
+    table = estimator._table_to_fit(X, sample_weight, grid)
     cells = cells_of(estimator, {"n_components": range(1, 10)} | grid, table)
 
     def fitted_grid(rows: Table, progress: Progress, task: str) -> Grid:

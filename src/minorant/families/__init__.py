@@ -15,6 +15,7 @@ from minorant.families.log_normal import LogNormal
 from minorant.families.multinomial import Multinomial
 from minorant.families.negative_binomial import NegativeBinomial
 from minorant.families.poisson import Poisson
+from minorant.families.regression.family import Regression
 from minorant.families.student_t import StudentT
 from minorant.families.von_mises import VonMises
 from minorant.families.weibull import Weibull
@@ -35,6 +36,7 @@ __all__ = [
     "Multinomial",
     "NegativeBinomial",
     "Poisson",
+    "Regression",
     "StudentT",
     "Truncated",
     "VonMises",

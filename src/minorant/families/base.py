@@ -1,7 +1,7 @@
 """The Family protocol: a distribution of a row, written once for every model that mixes it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,6 +71,19 @@ class Family(ABC):
     def named_columns(self) -> Sequence[Hashable]:
         """Further columns that the family needs, such as trials. Its source holds them too."""
         return ()
+
+    @property
+    def modelled_columns(self) -> Sequence[Hashable]:
+        """The columns that it describes, if it names them itself. It then takes no others."""
+        return ()
+
+    def modelled_among(self, columns: Sequence[Column]) -> list[Hashable]:
+        """The names of the source's columns that the family does not take as given."""
+        return [column.name for column in columns if column.name not in self.named_columns]
+
+    def with_levels(self, levels: Mapping[Hashable, Sequence[Any]]) -> "Family":
+        """Before `bind_params`: a copy that knows the levels of the columns that it is given."""
+        return self
 
     def bind_params(self, params: Params) -> "Family":
         """As `bind`, for a model that is built from parameters and has no data."""
@@ -163,6 +176,10 @@ class Family(ABC):
         """
         return np.where(np.isnan(block.values), self.sample(params, labels, rng).T, block.values)
 
+    def mean_responses(self, params: Params, block: Block) -> list[Array]:
+        """For each regression, the (K, B) means of its response."""
+        return []
+
     def items(self, params: Params) -> dict[int, Item]:
         """The columns that are items, by position. Latent class diagnostics work on these."""
         return {}
@@ -189,6 +206,10 @@ class Family(ABC):
 
     def flaws(self, stats: Statistics, evidence: Evidence) -> list[Flaw]:
         """Signs that components have collapsed, or fit a chance pattern in a few rows."""
+        return []
+
+    def divergences(self, stats: Statistics, unit: float) -> list[str]:
+        """Why some entries are on their way to infinity. A row has the weight `unit`."""
         return []
 
     def with_prior(self, prior: Any, n_components: int) -> "Family":

@@ -13,6 +13,7 @@ from minorant import families
 from minorant.data import screening
 from minorant.data.checks import require_observed
 from minorant.data.distinct import count_values
+from minorant.data.factors import positions_of
 from minorant.data.source import Column, Source
 from minorant.families.base import Family
 from minorant.families.product import Part, Product
@@ -46,27 +47,47 @@ def _snake_case(name: str) -> str:
     return re.sub(r"\B([A-Z])", r"_\1", name).lower()
 
 
-def choose_family(given: Any, source: Source, covariance: str = "full") -> Product:
+def own_columns(given: Any) -> list[Hashable]:
+    """All the columns of a family that stands alone and names its own; none of any other."""
+    if not (isinstance(given, Family) and given.modelled_columns):
+        return []
+    return [*given.modelled_columns, *given.named_columns]
+
+
+def choose_family(
+    given: Any, source: Source, covariance: str = "full", covariates: Sequence[Hashable] = ()
+) -> Product:
     """The family that `family=given` means for this data, not yet bound to it.
 
     A dict gives families to some columns. The others, and with None all, get the family that
     their type suggests, under the keys "gaussian" and "categorical". `covariance` is the structure
-    of the `open_gaussians`.
+    of the `open_gaussians`. No family describes the `covariates`.
     """
-    columns = source.columns
-    if given is None or isinstance(given, Mapping):
-        parts = _named_parts(given or {}, [column.name for column in columns])
-    else:
+    columns, is_one = source.columns, not (given is None or isinstance(given, Mapping))
+    spared = positions_of(covariates, columns, "covariates")
+    free = [j for j in range(len(columns)) if j not in spared]
+    if not free:
+        raise ValueError("every column of X is a covariate, which leaves nothing to fit")
+    if is_one:
         family = as_family(given)
-        parts = {name_of_family(family): Part(family, list(range(len(columns))))}
+        own = positions_of(own_columns(family), columns, f"the {family.title} family") or [
+            j for j, c in enumerate(columns) if j not in spared or c.name in family.named_columns
+        ]
+        parts = {name_of_family(family): Part(family, own)}
+    else:
+        parts = _named_parts(given or {}, [column.name for column in columns])
+    if both := [name for name in Product(parts).modelled_among(columns) if name in covariates]:
+        raise ValueError(f"{Column(both[0])} is a covariate, so family= cannot describe it too")
     taken = {j for part in parts.values() for j in part.columns}
     remarks: list[str] = []
-    if rest := [j for j in range(len(columns)) if j not in taken]:
+    if rest := [j for j in free if j not in taken and not is_one]:
         are_categories, remarks = _suggest(source.select(rest))
         for key, suits in ("gaussian", ~are_categories), ("categorical", are_categories):
             if chosen := list(compress(rest, suits)):
                 parts[f"other {key}" if key in parts else key] = Part(as_family(key), chosen)
-    return with_structure(Product(parts, [*remarks, *_doubts_about_levels(columns)]), covariance)
+    modelled = set(Product(parts).modelled_among(columns))
+    remarks += _doubts_about_levels([column for column in columns if column.name in modelled])
+    return with_structure(Product(parts, remarks), covariance)
 
 
 def with_structure(product: Product, covariance: str) -> Product:
@@ -93,6 +114,9 @@ def _named_parts(given: Mapping[Any, Any], names: Sequence[Hashable]) -> dict[Ha
     parts, owners = {}, {}  # type: dict[Hashable, Part], dict[Hashable, Hashable]
     for key, value in given.items():
         family, own = as_family(value), columns_of(key, names)
+        if (named := own_columns(family)) and (strays := [n for n in own if n not in named]):
+            raise ValueError(f"family= gives {family.title} {strays}, but it names only {named}")
+        own = list(dict.fromkeys([*own, *family.modelled_columns]))
         for name in own:
             if name not in family.named_columns and name in owners:
                 raise ValueError(

@@ -1,7 +1,7 @@
 """The family and the columns of a model that is built from parameters, with no data."""
 
-from collections.abc import Hashable, Mapping
-from itertools import count, islice
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import chain, count, islice
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,12 @@ Groups = dict[Hashable, list[Hashable]]  # the names of each family's columns
 
 
 def family_of_params(
-    given: Any, params: Params, columns: Any, covariance: str
+    given: Any,
+    params: Params,
+    columns: Any,
+    covariance: str,
+    covariates: Sequence[Hashable] = (),
+    levels: Mapping[Hashable, Any] | None = None,
 ) -> tuple[Family, list[Hashable]]:
     """The bound family that `family=given` means for `params`, and the names of all its columns.
 
@@ -29,10 +34,12 @@ def family_of_params(
     families, widths = {}, {}
     for key, own in _entries_by_key(given, params, list(known), covariance).items():
         chosen = given.get(key) if isinstance(given, Mapping) else given
-        families[key] = _evident(own, covariance) if chosen is None else as_family(chosen)
+        family = _evident(own, covariance) if chosen is None else as_family(chosen)
+        families[key] = family.with_levels(levels or {})
         widths[key] = _width(families[key].bind_params(own))
-    groups = _groups(families, widths, known, listed)
-    names = _all_names(groups, listed)
+    known |= {key: list(f.modelled_columns) for key, f in families.items() if f.modelled_columns}
+    groups = _groups(families, widths, known, listed, covariates)
+    names = _all_names([*chain(*groups.values()), *covariates], listed)
     parts = {key: Part(families[key], list(map(names.index, own))) for key, own in groups.items()}
     return with_structure(Product(parts), covariance).bind_params(params), names
 
@@ -61,14 +68,18 @@ def _evident(entries: Params, covariance: str) -> Family:
 
 
 def _width(family: Family) -> int:
-    return int(next(iter(leaves(family.blank(1)).values())).shape[1])
+    return len(family.modelled_columns) or next(iter(leaves(family.blank(1)).values())).shape[1]
 
 
 def _groups(
-    families: dict[Hashable, Family], widths: dict[Hashable, int], known: Groups, listed: list[Any]
+    families: dict[Hashable, Family],
+    widths: dict[Hashable, int],
+    known: Groups,
+    listed: list[Any],
+    covariates: Sequence[Hashable],
 ) -> Groups:
     """A family whose columns are not `known` takes the next of the listed ones, or positions."""
-    claimed = {name for names in known.values() for name in names}
+    claimed = {name for names in known.values() for name in names} | set(covariates)
     claimed |= {name for family in families.values() for name in family.named_columns}
     free = (name for name in listed or count() if name not in claimed)
     groups = {}
@@ -81,8 +92,7 @@ def _groups(
     return groups
 
 
-def _all_names(groups: Groups, listed: list[Hashable]) -> list[Hashable]:
-    used = [name for names in groups.values() for name in names]
+def _all_names(used: list[Hashable], listed: list[Hashable]) -> list[Hashable]:
     if spare := [name for name in listed if name not in used]:
         raise ValueError(f"the parameters have nothing for the columns {spare}")
     names = list(dict.fromkeys([*listed, *used]))

@@ -60,6 +60,13 @@ class Product(Family):
             {key: f.bind(source.select(columns)) for key, (f, columns) in self.parts.items()}
         )
 
+    def modelled_among(self, columns: Sequence[Column]) -> list[Hashable]:
+        return [
+            name
+            for family, chosen in self.parts.values()
+            for name in family.modelled_among([columns[j] for j in chosen])
+        ]
+
     def bind_params(self, params: Params) -> Family:
         return self._with_families(
             {key: family.bind_params(own) for key, family, _, own in self._with_params(params)}
@@ -176,6 +183,9 @@ class Product(Family):
             for flaw in family.flaws(own, narrowed(self.parts[key].columns))
         ]
 
+    def divergences(self, stats: Statistics, unit: float) -> list[str]:
+        return [why for _, f, own in self._with_stats(stats) for why in f.divergences(own, unit)]
+
     def features(self, table: Table) -> Array:
         return np.hstack([f.features(table.select(columns)) for f, columns in self.parts.values()])
 
@@ -213,6 +223,13 @@ class Product(Family):
         columns = tuple(map(Column, range(d)))
         blank = Block(np.full((d, n_rows), np.nan), np.ones(n_rows), range(n_rows), columns, False)
         return self._fill(params, blank, drawn).T
+
+    def mean_responses(self, params: Params, block: Block) -> list[Array]:
+        return [
+            means
+            for _, family, columns, own in self._with_params(params)
+            for means in family.mean_responses(own, block.select(columns))
+        ]
 
     def items(self, params: Params) -> dict[int, Item]:
         found = {

@@ -30,6 +30,7 @@ from minorant.inference.information import (
 )
 from minorant.inference.sandwich import sampling_weights, score_variance
 from minorant.inference.surface import Surface, flatten
+from minorant.params.constraints import Shares
 from minorant.params.errors import ConvergenceWarning, IdentifiabilityWarning, warn
 from minorant.params.layout import Layout, masks_of
 from minorant.params.trees import Params, from_leaves, leaves, overlay
@@ -125,7 +126,11 @@ def _infer(
         bread = surface.jacobian @ found.inverse
         cov = bread @ score_variance(surface, weights) @ bread.T
     boundary = flatten(bounded).astype(bool) | found.pinned
-    invalid = boundary | found.flat | found.rising
+    reported = [
+        np.full(np.size(v), isinstance(layout.constraints[p], Shares))
+        for p, v in leaves(params).items()
+    ]
+    invalid = boundary | found.flat | found.rising | np.concatenate(reported)
     cov = np.where(invalid | invalid[:, None], np.nan, (cov + cov.T) / 2)
     return Inference(
         params, declared, kind, cov, rate, boundary, found.flat & ~boundary, refits, failures

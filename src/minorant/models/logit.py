@@ -94,7 +94,7 @@ class Logit:
         return self.design.natural_gradient(gradient)
 
     def separating(self, at: Array, sums: Params, unit: float) -> list[list[str]]:
-        """For each logit, the predictors with no finite coefficient. A row has the weight `unit`."""
+        """For each logit, the predictors with no finite coefficient. A row weighs `unit`."""
         each = zip(self._free(at), _information(sums) / unit, strict=True)
         return [diverging(self.design, *one) if at.shape[1] > 1 else [] for one in each]
 

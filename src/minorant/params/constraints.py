@@ -178,6 +178,13 @@ class Simplex(Constraint):
         return value
 
 
+@dataclass(frozen=True, eq=False)
+class Shares(Simplex):
+    """Probabilities that an M-step only reports. They are no parameters, and have no error."""
+
+    support: bool | Array = False
+
+
 class _SimplexChart:
     """Logs of the ratios to the largest entry that is not held."""
 

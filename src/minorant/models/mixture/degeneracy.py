@@ -12,7 +12,7 @@ from minorant.data.source import Block
 from minorant.data.table import Table
 from minorant.engine.loop import Settings, climb
 from minorant.families.base import Evidence, Flaw
-from minorant.params.trees import Array, Params, take, tree_map
+from minorant.params.trees import Array, Params
 
 if TYPE_CHECKING:
     from minorant.models.mixture.model import MixtureModel, MixtureStats, Rows
@@ -66,9 +66,8 @@ def dispensable(
     size = model.n_components
     mixtures, places = np.divmod(components, size)
     slots = np.arange(size - 1)
-    others = take(stats.family.at, (mixtures * size)[:, None] + slots + (slots >= places[:, None]))
-    others["weights"] = others["weights"] / others["weights"].sum(axis=1, keepdims=True)
-    stack = tree_map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), others)
+    others = (mixtures * size)[:, None] + slots + (slots >= places[:, None])
+    stack = model.reordered(stats.family.at, others)
     enough = stats.logliks[mixtures] - worth_of_component(model, data)
     settings = Settings(
         tol=0.1,

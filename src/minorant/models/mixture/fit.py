@@ -49,9 +49,12 @@ def start_from_partition(model: MixtureModel, data: Rows, labels: Array) -> Para
 
 def _in_usual_order(result: Result, model: MixtureModel) -> Result:
     order, family = model.usual_order(result.params), result.stats.family
-    params = take(result.params, order)
+    params = model.reordered(result.params, order)
     family = family._replace(counts=family.counts[order], sums=take(family.sums, order), at=params)
-    return replace(result, params=params, stats=result.stats._replace(family=family))
+    sums = model.membership.reordered(result.stats.membership, order)
+    return replace(
+        result, params=params, stats=result.stats._replace(family=family, membership=sums)
+    )
 
 
 class _Fit:
@@ -103,7 +106,7 @@ class _Fit:
         # Unlabelled rows count only for a component that has no labelled row.
         faint = np.full((model.n_components, 1), 1e-3 / data.source.n_rows)
         params = model.start_from(model.statistics_under(lambda rows: faint, model.blank(), data))
-        return [params | {"weights": model.blank()["weights"]}]
+        return [params | model.membership.constant(model.blank()["weights"][None])]
 
     def _restart(self, seeds: list[Params], n_starts: int) -> None:
         model, plan, source = self._model, self._plan, self._data.source

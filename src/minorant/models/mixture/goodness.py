@@ -54,7 +54,7 @@ class Pair(NamedTuple):
 
 
 def divergence(model: MixtureModel, params: Params, table: Table) -> Divergence:
-    """Rows are compared with those that lack the same cells and have the same numbers of trials."""
+    """Rows are compared with those that have the same gaps, trials and covariates."""
     if model.family.outcomes(table.take(np.arange(1))) is None:
         raise ValueError(
             f"the empirical distribution can be compared only with a discrete model, and this is "
@@ -63,7 +63,8 @@ def divergence(model: MixtureModel, params: Params, table: Table) -> Divergence:
     rows = distinct_rows(table.without_weightless_rows())
     outcomes, weights = model.family.outcomes(rows), rows.row_weights
     assert outcomes is not None
-    firsts, strata = group_rows(np.hstack([np.isnan(rows.values), outcomes.given]))
+    covariates = rows.values[:, [c.name in model.membership.named_columns for c in rows.columns]]
+    firsts, strata = group_rows(np.hstack([np.isnan(rows.values), outcomes.given, covariates]))
     saturated = weights @ np.log(weights / np.bincount(strata, weights)[strata])
     loglik = predictions.loglik(model, params, model.rows(rows, keep=False))
     kl = max(float(saturated - loglik), 0.0) / rows.total_weight

@@ -15,7 +15,7 @@ _MAX_RANKED = 600  # parameters; the rank of more is not worth its time
 
 def why_unidentified(model: MixtureModel, n_free: int, source: Source) -> str | None:
     """The reason, if many values of the `n_free` parameters give one distribution."""
-    if model.n_components == 1 or source.is_labelled:
+    if model.n_components == 1 or source.is_labelled or model.membership.named_columns:
         return None
     items = model.family.items(model.blank())
     sizes = tuple(len(item.values) for item in items.values())

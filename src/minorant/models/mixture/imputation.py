@@ -8,7 +8,7 @@ import numpy as np
 from minorant.data.source import Block, Source
 from minorant.data.table import Table
 from minorant.models.mixture.model import MixtureModel
-from minorant.models.mixture.predictions import responsibilities_at
+from minorant.models.mixture.predictions import probabilities, responsibilities_at
 from minorant.params.trees import Array, Params
 
 
@@ -27,11 +27,14 @@ def drawn_rows(
 
     def draw(block: Block, resp: Array) -> Array:
         own = np.random.default_rng([seed, block.rows[0]])  # whichever thread takes the block
-        cumulated = np.cumsum(resp, axis=0)
-        labels = (cumulated[:-1] < (1 - own.random(resp.shape[1])) * cumulated[-1]).sum(axis=0)
-        return model.family.draw_missing(params, block, labels, own)
+        return model.family.draw_missing(params, block, _drawn_labels(resp, own), own)
 
     return _fill(model, params, source, draw)
+
+
+def _drawn_labels(resp: Array, rng: np.random.Generator) -> Array:
+    cumulated = np.cumsum(resp, axis=0)
+    return (cumulated[:-1] < (1 - rng.random(resp.shape[1])) * cumulated[-1]).sum(axis=0)
 
 
 def _fill(
@@ -50,15 +53,24 @@ def _fill(
     return source.blocks(model.block_size(source), lambda block: block).collect(filled)
 
 
+def drawn_given(
+    model: MixtureModel, params: Params, table: Table, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Rows that keep only the columns that the model takes as given, and the component of each."""
+    blank = table.without_cells(model.family.modelled_among(table.columns))
+    labels = _drawn_labels(probabilities(model, params, model.rows(blank, keep=False)).T, rng)
+    block = blank.block()
+    padded = np.pad(labels, (0, len(block.weights) - len(labels)), mode="edge")
+    return model.family.draw_missing(params, block, padded, rng).T[: len(labels)], labels
+
+
 def simulated(model: MixtureModel, params: Params, table: Table, rng: np.random.Generator) -> Table:
     """New rows in place of those of `table`, one for each unit of weight.
 
-    They have the same gaps, and keep the columns that the family takes as given.
+    They have the same gaps, and keep the columns that the model takes as given.
     """
     if table.weights is not None:
         table = table.take(np.repeat(np.arange(table.n_rows), table.weights.astype(int)))
-    is_given = [column.name in model.family.named_columns for column in table.columns]
     table = replace(table, weights=None, row_numbers=None, unit=None)
-    blank = replace(table, values=np.where(is_given, table.values, np.nan))
-    drawn = drawn_rows(model, params, blank, rng)
+    drawn, _ = drawn_given(model, params, table, rng)
     return replace(table, values=np.where(np.isnan(table.values), np.nan, drawn))

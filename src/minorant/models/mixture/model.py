@@ -1,7 +1,7 @@
 """The mixture model: its E-step is one blocked, threaded pass."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,8 +16,8 @@ from minorant.families.base import Family, Statistics
 from minorant.kernels.memory import Scratch
 from minorant.kernels.softmax import softmax
 from minorant.models.mixture.degeneracy import degeneracies
+from minorant.models.mixture.membership import Membership, log_weights
 from minorant.models.mixture.partitions import Partitioner
-from minorant.params.constraints import Simplex
 from minorant.params.layout import Layout
 from minorant.params.trees import Array, Params, leaves, name_of, overlay, take, tree_map
 
@@ -34,6 +34,7 @@ class Encoded(NamedTuple):
     weights: Array
     rows: range | Array
     labels: Array | None
+    covariates: Any  # from `Membership.encode`
 
 
 class Rows(NamedTuple):
@@ -46,6 +47,13 @@ class Rows(NamedTuple):
 class MixtureStats(NamedTuple):
     family: Statistics
     logliks: Array  # (S,)
+    membership: Params  # the total of `Membership.accumulate`
+
+
+class Prepared(NamedTuple):
+    family: Any
+    log_weights: Array  # (S, K)
+    membership: Any
 
 
 class Posterior(NamedTuple):
@@ -54,12 +62,12 @@ class Posterior(NamedTuple):
     resp: Array
     row_loglik: Array
     totals: Array
-    memo: Any
+    memos: tuple[Any, Any]  # of the family and of the membership
 
 
 @dataclass(frozen=True, eq=False)
 class MixtureModel:
-    """`n_components` of one family, with parameters `weights` (K,) beside the family's.
+    """`n_components` of one family, with `weights` (K,) among the entries of their `membership`.
 
     The steps also take a stack: the parameters of S mixtures, joined along their first axis. Its
     log-likelihood is the sum of theirs, so one run of EM advances them all.
@@ -68,6 +76,7 @@ class MixtureModel:
     family: Family
     n_components: int
     prior: Any = None
+    membership: Membership = field(default_factory=Membership)
 
     def bind(self, data: Any, sample_weight: Any = None) -> tuple["MixtureModel", Rows]:
         if isinstance(data, Rows):
@@ -82,15 +91,17 @@ class MixtureModel:
             )
         if self.prior not in (None, False):
             family = family.with_prior(self.prior, self.n_components)
-        model = replace(self, family=family)
+        model = replace(self, family=family, membership=self.membership.bind(source))
         return model, model.rows(source)
 
     def encode(self, block: Block) -> Encoded:
-        return Encoded(self.family.encode(block), block.weights, block.rows, block.labels)
+        cells, covariates = self.family.encode(block), self.membership.encode(block)
+        return Encoded(cells, block.weights, block.rows, block.labels, covariates)
 
     def block_size(self, source: Source, n_stacked: int = 1) -> int:
         cells_in_row = self.family.row_footprint(len(source.columns))
-        cells_in_row += n_stacked * (self.n_components + 1)
+        each = self.n_components + 1 + self.membership.row_footprint(self.n_components)
+        cells_in_row += n_stacked * each
         even_share = -(-source.n_rows // _WANTED_BLOCKS)
         size = min(max(even_share, _LEAST_CELLS // cells_in_row), _MOST_CELLS // cells_in_row)
         return max(size, 256)
@@ -100,11 +111,11 @@ class MixtureModel:
 
     @cached_property
     def constraints(self) -> Params:
-        return {"weights": Simplex(), **self.family.constraints}
+        return self.membership.constraints | self.family.constraints
 
     def blank(self, n_stacked: int = 1) -> Params:
-        count = n_stacked * self.n_components
-        return {"weights": np.full(count, 1 / self.n_components), **self.family.blank(count)}
+        weights = np.full((n_stacked, self.n_components), 1 / self.n_components)
+        return self.membership.constant(weights) | self.family.blank(weights.size)
 
     @cached_property
     def n_parameters(self) -> int:
@@ -121,28 +132,42 @@ class MixtureModel:
                 raise ValueError(
                     f"{name_of(path)!r} must have shape {usual[path].shape}, not {np.shape(leaf)}"
                 )
-        return params
+        return self.membership.completed(params)
 
-    def posterior_at(self, params: Params) -> tuple[Any, Callable[..., Posterior]]:
-        """The family's prepared parameters, and the function from a block to its `Posterior`."""
-        prepared = self.family.prepare(params)
-        log_weights = self.log_latent(params).reshape(-1, self.n_components)
-        n_stacked, count = len(log_weights), log_weights.size
+    def _prepare(self, params: Params) -> Prepared:
+        return Prepared(
+            self.family.prepare(params), *self.membership.prepare(params, self.n_components)
+        )
+
+    def posterior_at(self, params: Params) -> tuple[Prepared, Callable[..., Posterior]]:
+        """The prepared parameters, and the function from a block to its `Posterior`."""
+        prepared = self._prepare(params)
+        n_stacked, count = len(prepared.log_weights), prepared.log_weights.size
 
         def posterior(block: Encoded) -> Posterior:
             work = _scratch(count + n_stacked, len(block.weights))
             resp, row_loglik = work[:count], work[count:]
-            memo = self._log_density(prepared, block, resp)
+            memos = self._log_density(prepared, block, resp)
             totals = np.empty((n_stacked, self.n_components + 1))
-            softmax(resp, log_weights, block.weights, row_loglik, totals)
-            return Posterior(resp, row_loglik, totals, memo)
+            softmax(resp, prepared.log_weights, block.weights, row_loglik, totals)
+            return Posterior(resp, row_loglik, totals, memos)
 
         return prepared, posterior
 
-    def _log_density(self, prepared: Any, block: Encoded, out: Array) -> Any:
-        memo = self.family.log_density(prepared, block.cells, out)
+    def _log_density(self, prepared: Prepared, block: Encoded, out: Array) -> tuple[Any, Any]:
+        """Of a row and each class, but for the `log_weights`."""
+        memo = self.family.log_density(prepared.family, block.cells, out)
+        memos = memo, self.membership.add_to(out, prepared.membership, block.covariates)
         self._impose_labels(block, out, own=None, others=-np.inf)
-        return memo
+        return memos
+
+    def _sums(self, ready: Prepared, block: Encoded, resp: Array, memos: Any) -> Params:
+        return {
+            "family": self.family.accumulate(ready.family, block.cells, resp, memos[0]),
+            "latent": self.membership.accumulate(
+                ready.membership, block.covariates, resp, memos[1]
+            ),
+        }
 
     def _impose_labels(self, block: Encoded, out: Array, own: Array | None, others: float) -> None:
         """In labelled rows of `out` (C, B), put `own` (B,) at the label, `others` elsewhere."""
@@ -155,26 +180,28 @@ class MixtureModel:
         prepared, posterior = self.posterior_at(params)
 
         def add_up(block: Encoded) -> Params:
-            resp, _, totals, memo = posterior(block)
-            sums = self.family.accumulate(prepared, block.cells, resp, memo)
-            return {"totals": totals, "sums": sums}
+            resp, _, totals, memos = posterior(block)
+            return {"totals": totals, **self._sums(prepared, block, resp, memos)}
 
         added = data.blocks.reduce(add_up)
         logliks = added["totals"][:, -1]
-        stats = self._statistics(added["totals"][:, :-1].ravel(), added["sums"], params)
-        return MixtureStats(stats, logliks), sum(logliks.tolist())
+        stats = self._statistics(added["totals"][:, :-1].ravel(), added, params, logliks)
+        return stats, sum(logliks.tolist())
 
-    def _statistics(self, counts: Array, sums: Params, at: Params) -> Statistics:
-        return Statistics(np.maximum(counts, _LEAST_COUNT), sums, at, self.n_components)
+    def _statistics(self, counts: Array, sums: Params, at: Params, logliks: Array) -> MixtureStats:
+        family = Statistics(np.maximum(counts, _LEAST_COUNT), sums["family"], at, self.n_components)
+        return MixtureStats(family, logliks, sums["latent"])
 
     def m_step(self, params: Params, stats: MixtureStats) -> Params:
-        return {"weights": self._weights(stats.family), **self.family.update(stats.family)}
+        return self.membership.update(stats.family, stats.membership) | self.family.update(
+            stats.family
+        )
 
     def halve_step(
         self, params: Params, stats: MixtureStats, moved: Params, moved_stats: MixtureStats
     ) -> Params | None:
         """Each mixture of a stack is judged alone: the sum could hide its fall."""
-        if not (halved := self._halve(params, moved)):
+        if not (halved := self.family.halve(params, moved) | self.membership.halve(params, moved)):
             return None
         before = stats.logliks + self.log_priors(params)
         gains = moved_stats.logliks + self.log_priors(moved) - before
@@ -188,30 +215,22 @@ class MixtureModel:
 
         return tree_map(choose, moved, overlay(moved, halved))
 
-    def _halve(self, params: Params, moved: Params) -> Params:
-        return self.family.halve(params, moved)
-
-    def _weights(self, stats: Statistics) -> Array:
-        counts = stats.counts.reshape(-1, self.n_components)
-        return (counts / counts.sum(axis=1, keepdims=True)).ravel()
-
     def statistics_under(
         self, memberships: Callable[[range | Array], Array], at: Params, data: Rows
     ) -> MixtureStats:
         """The statistics if the rows at some places had those (C, n) `memberships`."""
-        prepared = self.family.prepare(at)
+        prepared = self._prepare(at)
 
         def add_up(block: Encoded) -> Params:
             resp, n_rows = _scratch(len(at["weights"]), len(block.weights)), len(block.rows)
-            memo = self.family.log_density(prepared, block.cells, resp)
+            memos = self._log_density(prepared, block, resp)
             np.multiply(memberships(block.rows), block.weights[:n_rows], out=resp[:, :n_rows])
             resp[:, n_rows:] = 0.0
             self._impose_labels(block, resp, own=block.weights, others=0.0)
-            sums = self.family.accumulate(prepared, block.cells, resp, memo)
-            return {"counts": resp.sum(axis=1), "sums": sums}
+            return {"counts": resp.sum(axis=1), **self._sums(prepared, block, resp, memos)}
 
         added = data.blocks.reduce(add_up)
-        return MixtureStats(self._statistics(added["counts"], added["sums"], at), np.empty(0))
+        return self._statistics(added["counts"], added, at, np.empty(0))
 
     def statistics_for(self, q: Array, params: Params, data: Rows) -> MixtureStats:
         """The statistics under the distribution `q` (n, K) of each of the user's rows' classes."""
@@ -225,7 +244,7 @@ class MixtureModel:
         return self.start_from(self.statistics_for(memberships.T, self.blank(), self.rows(sample)))
 
     def start_from(self, stats: MixtureStats) -> Params:
-        return {"weights": self._weights(stats.family), **self.family.first_update(stats.family)}
+        return self.membership.first_update(stats.family) | self.family.first_update(stats.family)
 
     def project(self, params: Params) -> Params:
         return params | self.family.project(params, self.n_components)
@@ -233,13 +252,18 @@ class MixtureModel:
     def degeneracies(self, params: Params, stats: MixtureStats, data: Rows) -> list[str]:
         return degeneracies(self, params, stats, data)
 
+    def divergences(self, params: Params, stats: MixtureStats, data: Rows) -> list[str]:
+        unit = data.source.unit_weight
+        latent = self.membership.divergences(stats.family, stats.membership, unit)
+        return latent + self.family.divergences(stats.family, unit)
+
     def expected_loglik(self, params: Params, stats: MixtureStats) -> float:
-        from_weights = stats.family.counts @ self.log_latent(params)
-        return float(from_weights) + self.family.expected_loglik(params, stats.family)
+        latent = self.membership.expected_loglik(params, stats.family, stats.membership)
+        return latent + self.family.expected_loglik(params, stats.family)
 
     def expected_gradient(self, params: Params, stats: MixtureStats) -> Params:
-        in_weights = stats.family.counts / np.maximum(params["weights"], _LEAST_COUNT)
-        return {"weights": in_weights, **self.family.expected_gradient(params, stats.family)}
+        latent = self.membership.expected_gradient(params, stats.family, stats.membership)
+        return latent | self.family.expected_gradient(params, stats.family)
 
     @property
     def log_prior(self) -> Callable[[Params], float] | None:
@@ -252,19 +276,17 @@ class MixtureModel:
         each = self.family.log_prior(params)
         return np.zeros(1) if each is None else each.reshape(-1, self.n_components).sum(axis=1)
 
-    def log_latent(self, params: Params) -> Array:
-        if params["weights"].all():
-            return np.log(params["weights"])
-        with np.errstate(divide="ignore"):
-            return np.log(params["weights"])
+    @property
+    def log_latent(self) -> Callable[[Params], Array] | None:
+        return None if self.membership.named_columns else log_weights
 
     def log_joint(self, params: Params, data: Rows) -> Array:
-        prepared, log_weights = self.family.prepare(params), self.log_latent(params)
+        prepared = self._prepare(params)
 
         def joint(block: Encoded) -> Array:
-            densities = _scratch(len(log_weights), len(block.weights))
+            densities = _scratch(prepared.log_weights.size, len(block.weights))
             self._log_density(prepared, block, densities)
-            return densities.T + log_weights
+            return densities.T + prepared.log_weights.ravel()
 
         return data.blocks.collect(joint)
 
@@ -289,6 +311,8 @@ class MixtureModel:
 
     def sample(self, params: Params, n_rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Rows, and the component of each."""
+        if self.membership.named_columns:
+            raise ValueError("the classes depend on covariates: pass rows that hold them as given=")
         labels = rng.choice(self.n_components, n_rows, p=params["weights"])
         return self.family.sample(params, labels, rng), labels
 
@@ -303,4 +327,9 @@ class MixtureModel:
 
         ours, theirs = self.family.locations(params), self.family.locations(reference)
         distances = ((theirs[:, None] - ours[None]) ** 2).sum(axis=-1)
-        return take(params, linear_sum_assignment(distances)[1])
+        return self.reordered(params, linear_sum_assignment(distances)[1])
+
+    def reordered(self, params: Params, components: Array) -> Params:
+        """The mixture of those `components` (K,), or the stack of (S, K)."""
+        chosen = take(params, components.ravel())
+        return chosen | self.membership.normalized(chosen, components.shape[-1])

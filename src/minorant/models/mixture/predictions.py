@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minorant.data.source import Source
 from minorant.kernels.softmax import largest
 from minorant.models.mixture.model import Encoded, MixtureModel, Rows
 from minorant.params.trees import Array, Params
@@ -38,6 +39,12 @@ def likeliest(model: MixtureModel, params: Params, data: Rows) -> Array:
         return labels
 
     return data.blocks.collect(labels_of)
+
+
+def mean_responses(model: MixtureModel, params: Params, source: Source) -> Array:
+    """(n, R, K): the mean of each regression's response in each component."""
+    blocks = source.blocks(model.block_size(source), lambda block: block)
+    return blocks.collect(lambda b: np.moveaxis(model.family.mean_responses(params, b), -1, 0))
 
 
 def overlap(model: MixtureModel, params: Params, data: Rows) -> Overlap:

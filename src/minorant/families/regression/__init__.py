@@ -1,0 +1,1 @@
+"""Regressions: a response whose mean depends on other columns, by a formula."""
