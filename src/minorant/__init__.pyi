@@ -1,5 +1,6 @@
 from . import families as families
 from .data.distinct import empirical as empirical
+from .data.large.scan import scan as scan
 from .engine.bounds import decompose as decompose
 from .engine.bounds import maximize_bound as maximize_bound
 from .engine.check import ModelError as ModelError

@@ -10,7 +10,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
-from minorant.data.source import Column
+from minorant.data.source import Column, RowError
 from minorant.params.trees import Array
 
 _MAX_LISTED = 20  # levels in a message
@@ -38,7 +38,7 @@ def read_column(cells: Any, name: Hashable, like: Column | None) -> tuple[Array,
         elif value is not None:
             known = list(places)[:_MAX_LISTED]
             cause = f"the fit saw only {known}" if places else "that is no number"
-            raise ValueError(f"row {np.argmax(codes == code)}, {column} holds {value!r}: {cause}")
+            raise RowError(int(np.argmax(codes == code)), f", {column} holds {value!r}: {cause}")
     return meanings[codes], column
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from minorant.data.cells import cells_of, read_column
 from minorant.data.frames import as_frame, names_in
-from minorant.data.source import Column
+from minorant.data.source import Column, RowError
 from minorant.data.table import Table
 from minorant.data.threads import thread_count
 from minorant.params.trees import Array
@@ -81,6 +81,17 @@ def _has_levels(like: Sequence[Column] | None) -> bool:
 def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
     if sample_weight is None:
         return None
+    weights = checked_weights(sample_weight, n_rows)
+    require_weight(weights.max())
+    return weights
+
+
+def require_weight(weight: float) -> None:
+    if not weight:
+        raise ValueError("all weights are zero: no row is left to fit")
+
+
+def checked_weights(sample_weight: Any, n_rows: int) -> Array:
     try:
         weights = np.asarray(sample_weight, dtype=float)
     except (TypeError, ValueError) as error:
@@ -89,11 +100,8 @@ def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
         raise ValueError(f"sample_weight has shape {weights.shape}, but there are {n_rows} rows")
     if not (weights.min() >= 0 and weights.max() < np.inf):
         row = np.flatnonzero(~((weights >= 0) & (weights < np.inf)))[0]
-        raise ValueError(
-            f"row {row} has the weight {weights[row]:g}: a weight must be finite and not negative"
-        )
-    if not weights.any():
-        raise ValueError("all weights are zero: no row is left to fit")
+        cause = "a weight must be finite and not negative"
+        raise RowError(int(row), f" has the weight {weights[row]:g}: {cause}")
     return weights
 
 

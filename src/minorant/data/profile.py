@@ -26,7 +26,7 @@ class Profile(NamedTuple):
 
 def profile_of(source: Source) -> Profile:
     size = max(65_536 // len(source.columns), 256)
-    return source.blocks(size, _describe).reduce(lambda profile: profile, _merge)
+    return source.blocks(size, _describe).reduce(lambda profile: profile, merge_profiles)
 
 
 def _describe(block: Block) -> Profile:
@@ -35,7 +35,7 @@ def _describe(block: Block) -> Profile:
     return Profile(*out)
 
 
-def _merge(a: Profile, b: Profile) -> Profile:
+def merge_profiles(a: Profile, b: Profile) -> Profile:
     weight, step = a.weight + b.weight, b.mean - a.mean
     share = np.divide(b.weight, weight, out=np.zeros_like(weight), where=weight > 0)
     return Profile(

@@ -18,17 +18,29 @@ E = TypeVar("E")
 E_co = TypeVar("E_co", covariant=True)
 
 
+class RowError(ValueError):
+    """A fault in a row of what was being read, which may be only a part of the user's data."""
+
+    def __init__(self, row: int, rest: str) -> None:
+        super().__init__(row, rest)
+
+    def __str__(self) -> str:
+        return "row {}{}".format(*self.args)
+
+
 @dataclass(frozen=True)
 class Column:
     """A column's name, which in an array is its position.
 
     A column of text, booleans or categories has `levels`, and its cells hold positions in them.
-    If it `is_declared`, its type in the user's frame says that it holds categories.
+    If it `is_declared`, its type in the user's frame says that it holds categories. Only a column
+    that `is_bound` of an interval may hold infinity.
     """
 
     name: Hashable
     levels: tuple[Any, ...] | None = None
     is_declared: bool = False
+    is_bound: bool = False
 
     @property
     def label(self) -> str:
@@ -85,11 +97,14 @@ class Blocks(Protocol[E_co]):
         """Combine the results in an order that the data alone fixes; by default, add trees."""
 
     def collect(self, function: Callable[[E_co], Array]) -> Array:
-        """Join results whose first axis is a block's B rows, less the padding, in row order."""
+        """Join results whose first axis is a block's B rows, less the padding, in row order.
+
+        On Dask the result is lazy, and `np.asarray` computes it.
+        """
 
 
 class Source(Protocol):
-    """Rows with weights. `Table` keeps them in memory."""
+    """Rows with weights. `Table` keeps them in memory, and `Partitioned` in files or on Dask."""
 
     @property
     def columns(self) -> tuple[Column, ...]: ...
@@ -107,6 +122,12 @@ class Source(Protocol):
 
     @property
     def is_labelled(self) -> bool: ...
+
+    @property
+    def is_weighted(self) -> bool: ...
+
+    @property
+    def has_whole_weights(self) -> bool: ...
 
     @property
     def total_weight(self) -> float: ...
@@ -138,6 +159,8 @@ class Source(Protocol):
 
     def at_places(self, places: Array) -> "Table":
         """The rows at those places in the user's data, as `Block.rows` gives them."""
+
+    def without_weightless_rows(self) -> "Source": ...
 
     def select(self, indices: Sequence[int]) -> Self:
         """The source of those columns."""

@@ -3,32 +3,29 @@
 import functools
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Generic, Self
+from typing import Any, Generic, Self
 
 import numpy as np
 
 from minorant.data.profile import Profile, profile_of
-from minorant.data.repeats import expected_distinct, tally
+from minorant.data.repeats import tally
+from minorant.data.sampling import Sampled, redrawn
 from minorant.data.source import Block, Column, E, T
-from minorant.data.threads import in_order
+from minorant.data.threads import fold, in_order
 from minorant.kernels.memory import aligned, padded
 from minorant.params.trees import Array, tree_map
 
-_PREVIEW_ROWS = 10_000
-_MAX_TASKS = 64  # each task's sum is held until all are done
-_LEAST_MERGED = 4096  # rows; a pass over fewer costs little more than Python's overhead
-_MOST_DISTINCT = 0.5  # of the rows, for merging to pay
 _FREE_BYTES = 48 << 20  # of kept blocks, whatever the size of the input
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class Table(Sampled):
     """`values` (n, d) of any real type and layout, often the user's own array and never written.
 
     Without `weights` each row counts once. `row_numbers` gives each row's place in the user's
-    data, where that is not its place here. `labels` gives each row's known class, or −1.
+    data, unless the rows run on from `first_row`. `labels` gives each row's known class, or −1.
     """
 
     values: Array
@@ -40,7 +37,7 @@ class Table:
     is_copy: bool = False  # then a second copy, in blocks, would take too much memory
     library: str | None = None
     spares_collinear: bool = True
-    is_ordered: ClassVar[bool] = False  # whether the order of the rows means anything
+    first_row: int = 0
 
     @property
     def n_rows(self) -> int:
@@ -51,12 +48,22 @@ class Table:
         return self.labels is not None
 
     @property
+    def is_weighted(self) -> bool:
+        return self.weights is not None
+
+    @property
+    def has_whole_weights(self) -> bool:
+        return self.weights is None or bool((self.weights == np.rint(self.weights)).all())
+
+    @property
     def row_weights(self) -> Array:
         return np.ones(self.n_rows) if self.weights is None else self.weights
 
     @property
     def places(self) -> range | Array:
-        return range(self.n_rows) if self.row_numbers is None else self.row_numbers
+        if self.row_numbers is None:
+            return range(self.first_row, self.first_row + self.n_rows)
+        return self.row_numbers
 
     @cached_property
     def total_weight(self) -> float:
@@ -64,49 +71,43 @@ class Table:
 
     @cached_property
     def unit_weight(self) -> float:
-        if self.weights is None or (self.weights == np.rint(self.weights)).all():
+        if self.has_whole_weights:
             return 1.0
-        return self.total_weight / np.count_nonzero(self.weights)
+        return self.total_weight / np.count_nonzero(self.row_weights)
 
     @cached_property
     def profile(self) -> Profile:
         return profile_of(self)
 
-    @cached_property
-    def preview(self) -> "Table":
-        size = max(_PREVIEW_ROWS, 4 * len(self.columns))
-        return self.subsample(size, np.random.default_rng(0))
-
-    @cached_property
-    def merged(self) -> "Table":
-        if self.n_rows < _LEAST_MERGED:
-            return self
-        most = int(_MOST_DISTINCT * self.n_rows)
-        if expected_distinct(self.preview.values, self.n_rows) > most:
-            return self
-        if (found := tally(self, most)) is None:
-            return self
-        merged = self.take(*found)
-        merged.__dict__["unit_weight"] = self.unit_weight  # which summed weights no longer show
-        return merged
-
     def take(self, rows: Array, weights: Array | None = None) -> "Table":
-        """The table of those rows, with their own weights unless others are given."""
         if weights is None and self.weights is not None:
             weights = self.weights[rows]
+        places = rows + np.int64(self.first_row) if self.first_row else rows
         return replace(
             self,
             values=self.values[rows],
             weights=weights,
-            row_numbers=rows if self.row_numbers is None else self.row_numbers[rows],
+            row_numbers=places if self.row_numbers is None else self.row_numbers[rows],
             labels=None if self.labels is None else self.labels[rows],
             is_copy=True,
+            first_row=0,
         )
 
     def at_places(self, places: Array) -> "Table":
-        return self.take(
-            places if self.row_numbers is None else self.row_numbers.searchsorted(places)
-        )
+        if self.row_numbers is None:
+            return self.take(places - self.first_row)
+        return self.take(self.row_numbers.searchsorted(places))
+
+    def weighty_rows(self) -> "Table":
+        return self.take(np.flatnonzero(self.row_weights))
+
+    def under_marks(self, marks: Array) -> "Table":
+        drawn = np.searchsorted(np.cumsum(self.row_weights)[:-1], marks, side="right")
+        rows, counts = np.unique(drawn, return_counts=True)
+        return self.take(rows, counts.astype(float))
+
+    def tallied(self, most: int) -> "Table | None":
+        return None if (found := tally(self, most)) is None else self.take(*found)
 
     def without_weightless_rows(self) -> "Table":
         if self.weights is None or self.weights.all():
@@ -114,26 +115,11 @@ class Table:
         small = np.int32 if self.n_rows < 2**31 else np.int64  # the row numbers are kept
         return self.take(np.flatnonzero(self.weights).astype(small))
 
-    def subsample(self, n_rows: int, rng: np.random.Generator) -> "Table":
-        if self.n_rows <= n_rows:
-            return self.take(np.flatnonzero(self.row_weights))
-        if self.weights is None:
-            rows = np.sort(rng.choice(self.n_rows, n_rows, replace=False, shuffle=False))
-            return self.take(rows, np.full(n_rows, self.n_rows / n_rows))
-        # One draw from each of `n_rows` equal slices of the weight.
-        share = self.total_weight / n_rows
-        marks = (np.arange(n_rows) + rng.random(n_rows)) * share
-        drawn = np.searchsorted(np.cumsum(self.weights)[:-1], marks, side="right")
-        rows, counts = np.unique(drawn, return_counts=True)
-        return self.take(rows, counts * share)
-
     def resample(self, rng: np.random.Generator) -> "Table":
-        weights = self.row_weights
-        if self.unit_weight == 1:
-            drawn = rng.multinomial(int(self.total_weight), weights / self.total_weight)
-        else:
-            drawn = weights * np.bincount(rng.choice(self.n_rows, self.n_rows), None, self.n_rows)
-        return replace(self, weights=drawn.astype(float)).without_weightless_rows()
+        are_repeats = self.unit_weight == 1
+        n_draws = int(self.total_weight) if are_repeats else self.n_rows
+        weights = redrawn(self.row_weights, n_draws, are_repeats, rng)
+        return replace(self, weights=weights).without_weightless_rows()
 
     def select(self, indices: Sequence[int]) -> Self:
         if list(indices) == list(range(len(self.columns))):
@@ -162,7 +148,10 @@ class Table:
         complete = bool(np.isfinite(values).all())
         block = Block(values, weights, places, self.columns, complete, labels)
         if not block.complete:
-            block.refuse(np.isinf(values), "infinity cannot be fitted; a missing cell is NaN")
+            are_finite = np.array([[not column.is_bound] for column in self.columns])
+            block.refuse(
+                np.isinf(values) & are_finite, "infinity cannot be fitted; a missing cell is NaN"
+            )
         return block
 
     def cuts(self, size: int) -> Sequence[int]:
@@ -190,34 +179,41 @@ def add_trees(a: T, b: T) -> T:
     return tree_map(operator.add, a, b)
 
 
+def footprint(encoded: Any) -> int:
+    """The bytes of the arrays in an encoded block, whatever containers they are in."""
+    if isinstance(encoded, np.ndarray):
+        return encoded.nbytes
+    if isinstance(encoded, dict):
+        return footprint(list(encoded.values()))
+    if isinstance(encoded, tuple | list):
+        return sum(map(footprint, encoded))
+    is_record = is_dataclass(encoded) and not isinstance(encoded, Table)  # a table is shared
+    return footprint(vars(encoded)) if is_record else 0
+
+
 class _TableBlocks(Generic[E]):
     def __init__(self, table: Table, size: int, encode: Callable[[Block], E], keep: bool) -> None:
         self._table, self._encode = table, encode
         self._cuts = table.cuts(padded(size))
         self._n_blocks = len(self._cuts) - 1
         budget = _FREE_BYTES + (0 if table.is_copy else table.values.nbytes)
-        block_bytes = 8 * padded(size) * (len(table.columns) + (table.weights is not None))
-        self._n_kept = budget // block_bytes if keep else 0
+        self._room = budget if keep else 0  # threads may overdraw it by a block each
         self._kept: dict[int, E] = {}
 
     def _encoded(self, i: int) -> E:
         if i in self._kept:
             return self._kept[i]
         encoded = self._encode(self._table.block(*self._cuts[i : i + 2]))
-        if i < self._n_kept:
+        if self._room > 0:
+            self._room -= footprint(encoded)
             self._kept[i] = encoded
         return encoded
 
     def reduce(self, function: Callable[[E], T], combine: Callable[[T, T], T] = add_trees) -> T:
         if self._n_blocks == 1:
             return function(self._encoded(0))
-        n_tasks = min(self._n_blocks, _MAX_TASKS)
-
-        def task(t: int) -> T:
-            span = range(self._n_blocks * t // n_tasks, self._n_blocks * (t + 1) // n_tasks)
-            return functools.reduce(combine, (function(self._encoded(i)) for i in span))
-
-        return functools.reduce(combine, in_order(task, n_tasks, self._table.n_threads))
+        n_threads = self._table.n_threads
+        return fold(lambda i: function(self._encoded(i)), self._n_blocks, combine, n_threads)
 
     def collect(self, function: Callable[[E], Array]) -> Array:
         first = function(self._encoded(0))

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, reduce
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -14,6 +14,8 @@ from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
+
+_MAX_TASKS = 64  # of a fold; each one's total is held until all are done
 
 
 @cache
@@ -61,6 +63,17 @@ def in_order(task: Callable[[int], T], n_tasks: int, n_threads: int) -> list[T]:
     if errors:
         raise errors[min(errors)]
     return results
+
+
+def fold(term: Callable[[int], T], n_terms: int, combine: Callable[[T, T], T], n_threads: int) -> T:
+    """Combine `term(0)`, `term(1)`, … in order, in a tree that depends only on their number."""
+    n_tasks = min(n_terms, _MAX_TASKS)
+
+    def task(t: int) -> T:
+        span = range(n_terms * t // n_tasks, n_terms * (t + 1) // n_tasks)
+        return reduce(combine, map(term, span))
+
+    return reduce(combine, in_order(task, n_tasks, n_threads))
 
 
 class _BlasLimit:

@@ -32,6 +32,10 @@ class Scratch(threading.local):
     def __init__(self) -> None:
         self._buffer = np.empty(0)
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Another process gets work space of its own."""
+        return Scratch, ()
+
     def __call__(self, n_lines: int, width: int) -> np.ndarray:
         """An aligned array, valid until this thread's next call."""
         if len(self._buffer) < n_lines * width:

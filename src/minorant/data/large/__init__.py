@@ -1,0 +1,1 @@
+"""Rows that stay in files or on Dask's workers, and are read a chunk at a time."""

@@ -1,0 +1,98 @@
+"""The `Store` of files on this machine, which threads read and work on."""
+
+import tempfile
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, chain
+from typing import Any, Generic
+
+import numpy as np
+
+from minorant.data.large.file import File
+from minorant.data.large.store import Chunk, Pieces, joined, rows_of, total_of
+from minorant.data.source import E, T
+from minorant.data.table import add_trees
+from minorant.data.threads import fold, in_order
+from minorant.params.trees import Array
+
+_MOST_HELD = 128 << 20  # bytes of results by row; more go to a temporary file
+
+
+@dataclass(frozen=True, eq=False)
+class LocalStore:
+    """The rows of `files`. `weights` are for all of them, if no column holds theirs."""
+
+    files: Sequence[File]
+    n_threads: int = 1
+    weights: Array | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return sum(file.n_rows for file in self.files)
+
+    @property
+    def library(self) -> str | None:
+        return self.files[0].library
+
+    @property
+    def coded_text(self) -> frozenset[Hashable]:
+        return frozenset().union(*(file.coded_text for file in self.files))
+
+    def blocks(
+        self, cut: Callable[[Chunk], Pieces[E]], keep: bool = False, all_rows: bool = True
+    ) -> "_LocalBlocks[E]":
+        return _LocalBlocks(self, cut)
+
+
+class _LocalBlocks(Generic[E]):
+    """One thread more than may compute takes part, so that reading overlaps with computing."""
+
+    def __init__(self, store: LocalStore, cut: Callable[[Chunk], Pieces[E]]) -> None:
+        self._store, self._cut, self._n_readers = store, cut, store.n_threads + 1
+        starts = accumulate((file.n_rows for file in store.files), initial=0)
+        self._parts = [
+            (file, part, start)
+            for file, start in zip(store.files, starts, strict=False)
+            for part in file.parts
+        ]
+
+    def _worked(self, i: int, work: Callable[[Pieces[E]], Any], turn: Any) -> list[Any]:
+        """The result of `work` on each chunk of part `i`."""
+        file, part, start = self._parts[i]
+        first_row, results = start + part.first_row, []
+        for cells, weights in file.chunks(part):
+            if self._store.weights is not None:
+                weights = self._store.weights[first_row : first_row + len(cells)]
+            try:
+                with turn:
+                    results.append(work(self._cut(Chunk(cells, weights, first_row))))
+            except ValueError as error:
+                origin = f", which starts at row {start}" if start else ""
+                raise ValueError(f"{file.path}{origin}: {error}") from error
+            first_row += len(cells)
+        return results
+
+    def reduce(self, function: Callable[[E], T], combine: Callable[[T, T], T] = add_trees) -> T:
+        work = partial(total_of, function=function, combine=combine)
+        join, turn = partial(joined, combine), threading.Semaphore(self._store.n_threads)
+        n_parts = len(self._parts)
+        return fold(lambda i: join(*self._worked(i, work, turn)), n_parts, join, self._n_readers)[0]
+
+    def collect(self, function: Callable[[E], Array]) -> Array:
+        results = self._stream(partial(rows_of, function=function))
+        first = next(results)
+        if first[:1].nbytes * self._store.n_rows <= _MOST_HELD:
+            return np.concatenate([first, *results])
+        with tempfile.TemporaryFile() as file:  # which lasts as long as its map
+            file.writelines(result.data for result in chain([first], results))
+            file.flush()
+            return np.memmap(file, first.dtype, "r+").reshape(-1, *first.shape[1:])
+
+    def _stream(self, work: Callable[[Pieces[E]], list[Array]]) -> Iterator[Array]:
+        turn, width = threading.Semaphore(self._store.n_threads), self._n_readers
+        for first in range(0, len(self._parts), width):
+            count = min(width, len(self._parts) - first)
+            parts = in_order(lambda i: self._worked(first + i, work, turn), count, width)  # noqa: B023
+            yield from (result for part in parts for chunk in part for result in chunk)

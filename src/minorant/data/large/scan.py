@@ -1,0 +1,127 @@
+"""`scan`: files as the rows of a fit."""
+
+import glob
+import os
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from minorant.data.large.arrays import Npy
+from minorant.data.large.file import File, Wanted
+
+Place: TypeAlias = str | os.PathLike[str]
+
+_PARQUET = (".parquet", ".pq", ".parq")
+_COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
+_TEXT = (".csv", ".tsv", ".txt")
+
+
+def scan(
+    path: Place | Sequence[Place],
+    columns: Sequence[Hashable] | None = None,
+    weights: Hashable | None = None,
+    *,
+    separator: str | None = None,
+    decimal: str = ".",
+    encoding: str = "utf-8",
+) -> "Scan":
+    """The rows of Parquet, CSV or .npy files, for fits and predictions that read them in chunks.
+
+    Parameters
+    ----------
+    path : a file, a folder, a pattern such as "events/*.parquet", or a list of those. The files of
+        a folder or a pattern come in sorted order, and rows are numbered through all files from 0.
+    columns : the names of the columns to read, or positions in .npy files. All, by default.
+    weights : the column that holds each row's weight.
+    separator, decimal, encoding : of text. By default, the header shows the separator.
+    """
+    if isinstance(columns, str):
+        columns = [columns]
+    if weights is not None and not isinstance(weights, Hashable):
+        raise ValueError("weights must name a column; pass an array to fit as sample_weight")
+    places = [path] if isinstance(path, str | os.PathLike) else path
+    if not (paths := [found for place in places for found in _files_at(Path(place).expanduser())]):
+        raise ValueError("the list of files is empty")
+    wanted = Wanted(None if columns is None else list(columns), weights)
+    return Scan(paths, wanted, (separator, decimal, encoding))
+
+
+def _files_at(place: Path) -> list[Path]:
+    if place.is_dir():  # Spark and others put their own records under names like _SUCCESS
+        inside = (path.relative_to(place) for path in place.rglob("*"))
+        found = [place / p for p in inside if not any(name[0] in "._" for name in p.parts)]
+    elif place.exists():
+        found = [place]
+    else:
+        found = list(map(Path, glob.glob(str(place), recursive=True)))  # noqa: PTH207
+    if not (files := sorted(path for path in found if not path.is_dir())):
+        raise ValueError(f"{place}: there is no such file")
+    return files
+
+
+def _format(path: Path) -> str:
+    name = path.name.lower()
+    if name.endswith(".npy"):
+        return ".npy"
+    if name.endswith(_PARQUET):
+        return "Parquet"
+    if (Path(name).stem if name.endswith(_COMPRESSED) else name).endswith(_TEXT):
+        return "text"
+    raise ValueError(f"{path}: scan reads only files that end in .parquet, .csv, .tsv or .npy")
+
+
+class Scan:
+    """Files that have been opened and found to agree. Iterating gives their rows in chunks."""
+
+    def __init__(self, paths: list[Path], wanted: Wanted, dialect: tuple[Any, ...]) -> None:
+        self.paths, self.wanted, self._dialect = paths, wanted, dialect
+        self.files = list(self._opened())
+        _require_agreement(self.files)
+        self.survey: Any = None  # the result of the first pass, once a fit has made it
+
+    def _opened(self) -> Iterator[File]:
+        from minorant.data.large.frames import Dialect, Parquet, Spool, Text
+
+        spool = Spool() if "text" in map(_format, self.paths) else None
+        for path in self.paths:
+            if spool and _format(path) == "text":
+                yield Text(path, self.wanted, Dialect(*self._dialect), spool)
+            else:
+                yield (Npy if _format(path) == ".npy" else Parquet)(path, self.wanted)
+
+    @cached_property
+    def n_rows(self) -> int:
+        return sum(file.n_rows for file in self.files)
+
+    def __iter__(self) -> Iterator[Any]:
+        """The cells of each chunk, as an array or an Arrow table."""
+        for file in self.files:
+            for part in file.parts:
+                yield from (cells for cells, _ in file.chunks(part))
+
+    def __array__(self, *args: Any, **options: Any) -> Any:
+        raise TypeError("this needs its rows in memory, and takes no scan: pass each of its chunks")
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Scan, (self.paths, self.wanted, self._dialect)
+
+    def __repr__(self) -> str:
+        return f"<scan of {self.n_rows:,} rows in {len(self.files):,} file(s)>"
+
+
+def _require_agreement(files: Sequence[File]) -> None:
+    first, known = files[0], {}  # type: File, dict[Hashable, tuple[str, File]]
+    for file in files:
+        if file.kinds.keys() != first.kinds.keys():
+            raise ValueError(
+                f"{file.path} has the columns {list(file.kinds)}, but {first.path} has "
+                f"{list(first.kinds)}"
+            )
+        file.kinds = {name: file.kinds[name] for name in first.kinds}  # the order of its chunks
+        for name, kind in file.kinds.items():
+            if kind and known.setdefault(name, (kind, file))[0] != kind:
+                usual, other = known[name]
+                raise ValueError(
+                    f"{file.path}: column {name!r} holds {kind}, but {usual} in {other.path}"
+                )
