@@ -28,12 +28,13 @@ class Description:
     title: str
     n_parameters: int
     classes: Sequence[str]
-    weights: Array
+    weights: Array | None  # None if the latent variable is continuous
     lines: Sequence[Line]
     families: Sequence[tuple[str, Sequence[str]]] = ()
     notices: Sequence[str] = ()
     result: Result | None = None  # None for a model that was built from parameters
     n_rows: float = 0
+    heading: str = "component"
 
 
 def summarize(description: Description) -> Text:
@@ -49,11 +50,11 @@ def summarize(description: Description) -> Text:
             f"AIC {aic(result.loglik, n_parameters):.3f}",
             _outcome(result),
         ]
-    weights = description.weights
-    shares = fractions(weights) if weights.min() >= 0.01 else numbers(weights)
-    table = [["component", *description.classes], ["weight", *shares]]
+    weights, table = description.weights, [[description.heading, *description.classes]]
+    if weights is not None:
+        table.append(["weight", *(fractions if weights.min() >= 0.01 else numbers)(weights)])
     parts += ["", *format_table(table + profile_rows(description.lines))]
-    if any(found := traits(description.lines, weights)):
+    if weights is not None and any(found := traits(description.lines, weights)):
         parts += ["", "What sets each component apart"]
         for name, words in zip(description.classes, found, strict=True):
             parts += _wrapped(f"  {name}: ", words or ["nothing much"])
