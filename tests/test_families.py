@@ -46,6 +46,8 @@ class Case:
     are_angles: bool = False
     precision: float = 1.0  # a factor on tolerances, where derivatives are differences
 
+    first_value = (0,)  # the columns that hold it
+
     def __post_init__(self):
         self.params = tree_map(lambda leaf: np.array(leaf, dtype=float), self.params)
         self.params["weights"] = WEIGHTS
@@ -198,6 +200,47 @@ def items_density(own, X):
     return np.nansum([item.logpmf(x) for item, x in zip(items(own), X.T, strict=True)], axis=0)
 
 
+def truncated(base, params, distribution, lower, upper):
+    def draw(own, n, rng):
+        frozen = distribution(own)
+        return frozen.ppf(rng.uniform(frozen.cdf(lower - 1e-12), frozen.cdf(upper), (n, 1)))
+
+    def density(own, X):
+        mass = np.diff(distribution(own).cdf([lower - 1e-12, upper]))
+        return whole.density(own, X) - np.log(mass) * ~np.isnan(X[:, 0])
+
+    whole = independent(fam.Truncated(base, lower, upper), params, 2 * len(params), distribution)
+    return replace(whole, draw=draw, density=density, outside=upper + 1)
+
+
+class Censored(Case):
+    """Its rows are exact, rounded, cut off on either side, or missing whole."""
+
+    first_value = (0, 1)
+
+    def rows(self, n, missing=0.0, seed=0):
+        X, rng = super().rows(n, seed=seed), np.random.default_rng(seed + 1)
+        kinds, limits = rng.integers(4, size=(len(X), 1)), rng.uniform(1, 9, (len(X), 1))
+        X = np.where(kinds == 1, np.floor(X) + np.array([0, 1]), X)
+        X = np.where((kinds == 2) & (limits < X), limits * [1, np.nan], X)
+        X = np.where((kinds == 3) & (limits > X), limits * [np.nan, 1], X)
+        return np.where(rng.random((len(X), 1)) < missing, np.nan, X)
+
+
+def censored(base, params, distribution):
+    def draw(own, n, rng):
+        return distribution(own).rvs((n, 1), random_state=rng).repeat(2, axis=1)
+
+    def density(own, X):
+        frozen, (lower, upper) = distribution(own), X.T
+        ends = np.fmax(lower, -np.inf), np.fmin(upper, np.inf)
+        below, above = frozen.cdf(ends), frozen.sf(ends)
+        mass = np.where(below[1] < 0.5, below[1] - below[0], above[0] - above[1])
+        return np.log(np.where(lower == upper, frozen.pdf(lower), mass))
+
+    return Censored(fam.Interval(base, 0, 1), params, 2 * len(params), draw, density, outside=-1)
+
+
 FAMILIES = {
     "gaussian": Case(fam.Gaussian(), normals(3), 18, draw_normal, normal_density),
     "gaussian, 7 columns": Case(fam.Gaussian(), normals(7), 70, draw_normal, normal_density),
@@ -309,6 +352,20 @@ FAMILIES = {
         {"means": [[6, 80], [60, 8]], "sizes": [[3, 4], [4, 3]]},
         12,
         negative_binomial,
+    ),
+    "truncated gaussian": truncated(
+        fam.Gaussian("diag"),
+        {"means": [[1], [7]], "variances": [[1], [1.5]]},
+        lambda own: stats.norm(own["means"], np.sqrt(own["variances"])),
+        *(0, 9),
+    ),
+    "truncated poisson": truncated(
+        "poisson", {"rates": [[1.5], [11]]}, lambda own: stats.poisson(own["rates"]), 1, 15
+    ),
+    "censored gamma": censored(
+        "gamma",
+        {"shapes": [[2], [16]], "scales": [[0.8], [0.5]]},
+        lambda own: stats.gamma(own["shapes"], scale=own["scales"]),
     ),
     "custom": independent(
         fam.Custom(stats.logistic),
@@ -459,10 +516,10 @@ def test_drawn_cells_complete_the_rows(case):
     model, _ = case.bind(case.rows(300))
     rng = np.random.default_rng(0)
     X = case.draw(take(case.params, 1), 4000, rng).astype(float)
-    X[:, 0] = np.nan
+    X[:, case.first_value] = np.nan
     block = case.table(X).block()
     drawn = model.family.draw_missing(case.params, block, np.ones(len(block.weights), int), rng)
-    assert_array_equal(drawn[1:], block.values[1:])
+    assert_array_equal(drawn[~np.isnan(block.values)], block.values[~np.isnan(block.values)])
     fresh = case.draw(take(case.params, 1), 4000, rng)
     assert drawn[0].mean() == pytest.approx(fresh[:, 0].mean(), abs=0.1 * fresh[:, 0].std())
     if not isinstance(case.family, fam.Multinomial):  # whose total is lost with the cell
@@ -489,7 +546,8 @@ def test_imputed_cells_are_the_means_or_modes_of_the_draws(case):
         assert (np.cos(drawn - imputed).mean(axis=0) > 0).all()
     else:
         slack = 5 * drawn.std(axis=0) / np.sqrt(2000) + 1e-9
-        assert (abs(drawn.mean(axis=0) - imputed) < slack)[informed].all()
+        is_open = np.isnan(imputed) & isinstance(case, Censored)  # an empty bound stays empty
+        assert ((abs(drawn.mean(axis=0) - imputed) < slack) | is_open)[informed].all()
 
 
 def test_a_start_lets_every_row_join_every_component(case, missing):
@@ -512,7 +570,7 @@ def test_a_value_outside_the_support_is_refused_by_place(case):
     if case.outside is not None or case.imputes_modes:
         with pytest.raises(ValueError, match=place):
             model.row_loglik(case.params, model.rows(case.table(X)))
-    X[:, 0] = np.nan
+    X[:, case.first_value] = np.nan
     with pytest.raises(ValueError, match="has no value"):
         case.bind(X)
 

@@ -180,6 +180,10 @@ class Family(ABC):
         """For each regression, the (K, B) means of its response."""
         return []
 
+    def recorded(self, drawn: Array, like: Table) -> Array:
+        """Complete rows (n, d), as they would have been recorded in place of those of `like`."""
+        return np.where(np.isnan(like.values), np.nan, drawn)
+
     def items(self, params: Params) -> dict[int, Item]:
         """The columns that are items, by position. Latent class diagnostics work on these."""
         return {}

@@ -231,6 +231,12 @@ class Product(Family):
             for means in family.mean_responses(own, block.select(columns))
         ]
 
+    def recorded(self, drawn: Array, like: Table) -> Array:
+        cells = super().recorded(drawn, like)
+        for family, columns in self.parts.values():
+            cells[:, columns] = family.recorded(drawn[:, columns], like.select(columns))
+        return cells
+
     def items(self, params: Params) -> dict[int, Item]:
         found = {
             columns[j]: item
