@@ -32,16 +32,19 @@ def compare(d, k, is_free):
     start = {"weights": first[2], "means": first[0], "covariances": np.moveaxis(first[1], -1, 0)}
     start |= {"df": np.full(k, DF)} if is_free else {}
     family = fam.StudentT(None if is_free else DF)
-    ours, fit = seconds(lambda: mn.Mixture(k, family).fit(X, start=start))
+    best = mn.Mixture(k, family).fit(X, start=start).loglik_
+    ours, fit = seconds(lambda: mn.Mixture(k, family, tol=ACCURACY).fit(X, start=start))
+    if not best - fit.loglik_ < ACCURACY:
+        raise SystemExit(f"minorant stops at {fit.loglik_}, short of {best}")
 
     for tol in 10.0 ** np.arange(-7, -13, -1):
         peer = EMStudentMixture(k, tol, max_iter=10_000, df=DF, fixed_df=not is_free)
         peer.initialize_params = lambda *_: [entry.copy() for entry in first]
         peer.fit(X)
-        if abs(peer.score(X) * N_ROWS - fit.loglik_) < ACCURACY:
+        if abs(peer.score(X) * N_ROWS - best) < ACCURACY:
             theirs, _ = seconds(lambda peer=peer: peer.fit(X), repeats=1)
             return [d, k, "free" if is_free else "given", 1e3 * ours, 1e3 * theirs, theirs / ours]
-    raise SystemExit(f"studenttmixture does not reach the log-likelihood {fit.loglik_}")
+    raise SystemExit(f"studenttmixture does not reach the log-likelihood {best}")
 
 
 def main():

@@ -16,8 +16,8 @@ from minorant.data.source import Block, Column, Source
 from minorant.families.base import Evidence, Family, Flaw, Statistics
 from minorant.families.gaussian.degeneracy import find_flaws
 from minorant.families.gaussian.forms import DIAGONAL
-from minorant.families.linear import Linear, masked_lines
 from minorant.families.newton import Quadratic
+from minorant.kernels import sufficient as kernels
 from minorant.kernels.memory import aligned
 from minorant.params.constraints import Elementwise, Positive
 from minorant.params.trees import Array, Params
@@ -25,6 +25,7 @@ from minorant.params.trees import Array, Params
 # Where a shape stops. With more, a component's spread would be lost in rounding.
 MAX_SHAPE = 1e8
 _LEAST_SEEN = 1e-200
+_LARGE_TERMS, _ROUNDING = 1e4, 4 * np.finfo(float).eps
 
 
 class Entry(NamedTuple):
@@ -159,32 +160,19 @@ class Sufficient(Columnwise):
     def _entries(self, params: Params) -> list[Array]:
         return [params[entry.name] for entry in self.entries]
 
-    def encode(self, block: Block) -> Linear:
+    def encode(self, block: Block) -> Array:
         self._refuse(block)
-        d, width = block.values.shape
-        functions = np.concatenate(self._functions(block.values), out=aligned(2 * d, width))
-        return Linear(masked_lines(replace(block, values=functions))[: 3 * d], np.zeros(width))
+        return np.stack(self._functions(block.values), out=aligned(2, *block.values.shape))
 
-    def row_footprint(self, n_columns: int) -> int:
-        return 3 * n_columns
+    def prepare(self, params: Params) -> Array:
+        return np.ascontiguousarray(np.stack(self._terms(*self._entries(params)), axis=1))
 
-    def prepare(self, params: Params) -> dict[int, tuple[Array, Array]]:
-        """Slopes and intercepts by the number of lines, which is larger if cells are missing."""
-        *slopes, levels = self._terms(*self._entries(params))
-        complete = np.hstack(slopes), levels.sum(axis=1)
-        masked = np.hstack([*slopes, levels]), np.zeros(len(levels))
-        return {terms[0].shape[1]: terms for terms in (complete, masked)}
+    def log_density(self, prepared: Array, encoded: Array, out: Array) -> None:
+        kernels.log_density(encoded, prepared, out)
 
-    def log_density(self, prepared: Any, encoded: Linear, out: Array) -> None:
-        encoded.log_density(*prepared[len(encoded.lines)], out)
-
-    def accumulate(self, prepared: Any, encoded: Linear, resp: Array, memo: None) -> Params:
-        """(C, 3, d): of the two functions, and of the cells' weights."""
-        sums = np.empty((len(resp), 3, len(self.overall)))
-        lines = encoded.sums(resp).reshape(len(resp), -1, len(self.overall))
-        sums[:, : lines.shape[1]] = lines
-        if lines.shape[1] == 2:
-            sums[:, 2] = resp.sum(axis=1)[:, None]
+    def accumulate(self, prepared: Array, encoded: Array, resp: Array, memo: None) -> Params:
+        sums = np.empty_like(prepared)
+        kernels.add_up(encoded, resp, sums)
         return {"lines": sums}
 
     def update(self, stats: Statistics) -> Params:
@@ -193,11 +181,18 @@ class Sufficient(Columnwise):
         theta, known = self._theta(stats.at), seen > _LEAST_SEEN
         if known.any():
             theta[known] = self._solve(first[known] / seen[known], second[known] / seen[known])
-        return self._params(theta)
+        before, after = (self._parts_of_q(p, stats) for p in (stats.at, self._params(theta)))
+        size = abs(after).sum(axis=1)
+        # A very tight component's density is a difference of large terms. To move it for a gain
+        # below their rounding could lower the likelihood.
+        stays = (size > _LARGE_TERMS * seen) & ((after - before).sum(axis=1) < _ROUNDING * size)
+        return self._params(np.where(stays[..., None], self._theta(stats.at), theta))
+
+    def _parts_of_q(self, params: Params, stats: Statistics) -> Array:
+        return self.prepare(params) * stats.sums["lines"]
 
     def expected_loglik(self, params: Params, stats: Statistics) -> float:
-        terms = np.stack(self._terms(*self._entries(params)), axis=1)
-        return float((terms * stats.sums["lines"]).sum())
+        return float(self._parts_of_q(params, stats).sum())
 
     def expected_gradient(self, params: Params, stats: Statistics) -> Params:
         first, second, seen = stats.sums["lines"].swapaxes(0, 1)

@@ -17,7 +17,8 @@ from minorant.params.constraints import Elementwise, Positive, Real
 from minorant.params.trees import Array, Params, take
 
 _N_KNOTS = 32
-_STEP = 3e-5  # of a difference, in a component's own widths
+_STEP = 3e-5  # of a difference, in units
+_NARROW = 200.0  # a component this much narrower than a unit needs steps of its own
 _RANGE = 1e6  # a positive entry stays within this factor of its value for all the data
 _SMOOTHING = 1e-3  # of a start's weight is spread over all knots
 _START_STEPS = 40
@@ -63,8 +64,8 @@ class Custom(Stepped):
             found = Density(self.log_prob, start, real, *options)
         if not callable(found.log_prob) or not found.start or "weights" in found.start:
             raise ValueError(
-                "Custom needs a SciPy distribution with a free parameter, or a function and start=, "
-                "a rough value for each of its parameters, of which none is named 'weights'"
+                "Custom needs a SciPy distribution with a free parameter, or a function and "
+                "start=, a rough value for each of its parameters, of which none is named 'weights'"
             )
         if unknown := [name for name in start | domains if name not in found.start]:
             raise ValueError(f"{unknown[0]!r} is none of the parameters {list(found.start)}")
@@ -179,12 +180,12 @@ class Custom(Stepped):
                 return (weights * (moved - logs)).sum(axis=-1, where=counts & np.isfinite(logs))
 
         steps = np.full(free.shape, _STEP)
-        for attempts_left in 2, 1, 0:  # a narrow component needs shorter steps
+        for attempts_left in 2, 1, 0:
             ups, downs = (np.stack([rise(s * steps * a) for a in axes], axis=-1) for s in (1, -1))
             excess = np.sqrt(per_cell(abs(ups + downs), seen[..., None])) / _STEP
-            if not attempts_left or not (excess > 30).any():
+            if not attempts_left or not (excess > _NARROW).any():
                 break
-            steps = steps / np.where(excess > 30, np.minimum(excess, 1e6), 1.0)
+            steps = steps / np.where(excess > _NARROW, np.minimum(excess, 1e6), 1.0)
         bends = (ups + downs)[..., None] * axes
         for i, j in combinations(range(len(axes)), 2):
             move = steps * (axes[i] + axes[j])

@@ -70,8 +70,8 @@ class Quadratic(NamedTuple):
     def peak_within(self, lower: Array | float, upper: Array | float) -> Array:
         """The step stops at the first bound. From there, only the other coordinates move."""
         peak = self.peak
-        if ((lower <= peak) & (peak <= upper)).all():
-            return peak
+        if peak.shape[-1] == 1 or ((lower <= peak) & (peak <= upper)).all():
+            return np.minimum(np.maximum(peak, lower), upper)
         free = np.where(self.step > 0, upper - self.at, self.at - lower) > _ON_BOUND
         hessian = -self.curvature * free[..., None] * free[..., None, :]
         rest = Quadratic.of(self.at, self.gradient * free, hessian).step * free

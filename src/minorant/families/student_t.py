@@ -1,8 +1,12 @@
 """Student's t: a normal row whose precision is scaled by a hidden gamma variable.
 
 Given that variable's expectation, the update of the locations and the scale matrices is the
-Gaussian's. The degrees of freedom take a Newton step on the t density itself (Liu and Rubin 1995):
-their EM step would slow to a crawl as they grow.
+Gaussian's. Two things make it faster than plain EM.
+
+- The hidden variables may be stretched by any factor that the scale matrix takes up, and Q is taken
+  at the best one (Kent, Tyler and Vardi 1994; Liu, Rubin and Wu 1998).
+- The degrees of freedom take a Newton step on the t density itself (Liu and Rubin 1995). Their EM
+  step would slow to a crawl as they grow.
 """
 
 import math
@@ -26,7 +30,7 @@ from minorant.kernels.stirling import rising
 from minorant.params.constraints import Positive
 from minorant.params.trees import Array, Params
 
-_LOG_2 = math.log(2)
+_FLAT = 2.0**-100  # a factor on standardised cells
 _FIRST_DF, _LEAST_DF, _MAX_DF = 10.0, 0.1, 1e8
 
 
@@ -40,7 +44,7 @@ class Terms(NamedTuple):
     df: Array  # (C,)
     rising: Array  # (3, C, d + 1): by `dims`, the constant beyond the normal's; its derivatives
     bare: Prepared  # with no constants
-    doubled: Prepared  # with twice the precision
+    flat: Prepared  # with so little precision that only the constants are left
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,9 +108,9 @@ class StudentT(Wrapper):
         count, d = inner.means.shape
         table = np.empty((3, count, d + 1))
         rising(df / 2, np.arange(d + 1) / 2, table)
-        factor = 2.0 if inner.inverses.ndim == 2 else math.sqrt(2)
-        doubled = Prepared(inner.means, factor * inner.inverses, inner.constants + d * _LOG_2 / 2)
-        return Terms(inner, df, table, replace(inner, constants=np.zeros(count)), doubled)
+        factor = _FLAT**2 if inner.inverses.ndim == 2 else _FLAT
+        flat = Prepared(inner.means, factor * inner.inverses, inner.constants + d * math.log(_FLAT))
+        return Terms(inner, df, table, replace(inner, constants=np.zeros(count)), flat)
 
     def log_density(self, prepared: Terms, encoded: Cells, out: Array) -> tuple[Array, Array, Any]:
         (cells, dims), (halves, logs) = encoded, aligned(2, *out.shape)
@@ -115,13 +119,13 @@ class StudentT(Wrapper):
             constants = prepared.inner.constants + prepared.rising[0, :, -1]
             kernels.log_density(halves, prepared.df, dims, constants, logs, out)
             return halves, logs, None
-        # With gaps, a normal density at two precisions tells the distance from the constant.
-        fills = self.inner.log_density(prepared.inner, cells, out)
-        self.inner.log_density(prepared.doubled, cells, halves)
-        np.minimum(halves - out - dims * (_LOG_2 / 2), 0.0, out=halves)
-        constants = out - halves + prepared.rising[0][:, dims.astype(int)]
+        # With gaps, each row has its own constant.
+        fills = self.inner.log_density(prepared.inner, cells, halves)
+        self.inner.log_density(prepared.flat, cells, out)
+        constants = out - dims * math.log(_FLAT)
+        halves -= constants
         kernels.log_density(halves, prepared.df, dims, prepared.bare.constants, logs, out)
-        out += constants
+        out += constants + prepared.rising[0][:, dims.astype(int)]
         return halves, logs, fills
 
     def accumulate(self, prepared: Terms, encoded: Cells, resp: Array, memo: Any) -> Params:
@@ -138,16 +142,42 @@ class StudentT(Wrapper):
     def _weighted(self, stats: Statistics) -> Statistics:
         return stats._replace(counts=np.maximum(stats.sums["weights"], 1e-200))
 
-    def _about(self, means: Array, stats: Statistics) -> Statistics:
-        """A Gaussian's statistics, centred on `means`, with the same Q there as the t has."""
+    def _about(self, means: Array, stats: Statistics, stretch: Array | float = 1.0) -> Statistics:
+        """A Gaussian's statistics, centred on `means`, with the weights divided by `stretch`."""
         weighted = self._weighted(stats)
         first = stats.sums["first"] - weighted.counts[:, None] * (means - stats.at["means"])
         sums = {"first": first, "second": self._gaussian.scatter_about(means, weighted)}
+        sums = {name: np.ascontiguousarray((each.T / stretch).T) for name, each in sums.items()}
         return stats._replace(sums=sums, at=stats.at | {"means": means})
 
     def _inner_stats(self, stats: Statistics) -> Statistics:
-        shift = stats.sums["first"] / self._weighted(stats).counts[:, None]
-        return self._about(stats.at["means"] + shift, stats)
+        """Where the scale matrix is free, the best stretch is known: it is the mean weight."""
+        gaussian, weights = self._gaussian, self._weighted(stats).counts
+        means = stats.at["means"] + stats.sums["first"] / weights[:, None]
+        if gaussian.structure.code not in ("VVV", "VVI") or gaussian.prior:
+            return self._about(means, stats)
+        expanded = self._about(means, stats, weights / stats.counts)
+        scales = (expanded.sums["second"].T / stats.counts).T
+        above_floor = gaussian.structure.form.factor(scales, gaussian.scales.floor)
+        if above_floor.all_valid:
+            return expanded
+        is_low = np.isnan(above_floor.log_dets)
+        return self._about(means, stats, np.where(is_low, 1.0, weights / stats.counts))
+
+    def _distances(self, params: Params, stats: Statistics) -> Array:
+        """(C,): the weighted sum of the squared Mahalanobis distances."""
+        form, means = self._gaussian.structure.form, params["means"]
+        precisions = form.precisions(form.factor(params[form.entry], np.zeros(means.shape[1])))
+        scatter = self._gaussian.scatter_about(means, self._weighted(stats))
+        return (precisions * scatter).reshape(len(means), -1).sum(axis=1)
+
+    def _at_best_stretch(self, params: Params, stats: Statistics) -> tuple[Statistics, float]:
+        """The Gaussian's statistics for `params`, and what its Q then lacks."""
+        power = stats.counts * (self._df(stats.at) + params["means"].shape[1])
+        distances = self._distances(params, stats)
+        excess = (distances - self._distances(stats.at, stats)) / power
+        lacking = distances / (1 + excess) - power * np.log1p(excess)
+        return self._about(params["means"], stats, 1 + excess), float(lacking.sum()) / 2
 
     def _local(self, stats: Statistics) -> Quadratic:
         at = np.log(stats.at["df"])[:, None]
@@ -166,12 +196,13 @@ class StudentT(Wrapper):
 
     def expected_loglik(self, params: Params, stats: Statistics) -> float:
         own = self._local(stats).value(np.log(params["df"])[:, None]) if self.df is None else 0.0
-        return self.inner.expected_loglik(params, self._about(params["means"], stats)) + own
+        normal, lacking = self._at_best_stretch(params, stats)
+        return self.inner.expected_loglik(params, normal) + lacking + own
 
     def expected_gradient(self, params: Params, stats: Statistics) -> Params:
         df = self._df(params)
         own = self._if_free(lambda: self._local(stats).slope(np.log(df)[:, None])[:, 0] / df)
-        return self.inner.expected_gradient(params, self._about(params["means"], stats)) | own
+        return self.inner.expected_gradient(params, self._at_best_stretch(params, stats)[0]) | own
 
     def sample(self, params: Params, labels: Array, rng: np.random.Generator) -> Array:
         centres, df = params["means"][labels], self._df(params)[labels]

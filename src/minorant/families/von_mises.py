@@ -38,8 +38,8 @@ class VonMises(Sufficient):
 
     def _wrapped(self, angles: Array) -> Array:
         """(·, d), in the range of each column."""
-        least = np.where(self.overall[:, 0] == np.pi, 0.0, -np.pi)
-        return (angles - least) % (2 * np.pi) + least
+        middle = np.pi * (self.overall[:, 0] == np.pi)
+        return angles - 2 * np.pi * np.round((angles - middle) / (2 * np.pi))
 
     def _functions(self, values: Array) -> list[Array]:
         return [np.cos(values), np.sin(values)]
