@@ -6,7 +6,7 @@ import numpy as np
 
 from minorant.data.convert import as_table
 from minorant.data.frames import take_rows
-from minorant.data.repeats import tally
+from minorant.data.sampling import Sampled
 from minorant.data.source import Block, Source
 from minorant.data.table import Table
 from minorant.params.trees import Array
@@ -73,10 +73,13 @@ def count_values(source: Source, enough: int) -> Array:
     return counts
 
 
-def distinct_rows(table: Table) -> Table:
+def distinct_rows(source: Table | Sampled) -> Table:
     """As `merge_repeats`, but quick on many rows, of which it sorts only the distinct ones."""
-    found = tally(table, table.n_rows) if table.n_rows > _MOST_SORTED else None
-    return merge_repeats(table if found is None else table.take(*found))
+    if isinstance(source, Table) and source.n_rows <= _MOST_SORTED:
+        return merge_repeats(source)
+    if (rows := source.tallied(most := source.most_tallied(source.n_rows))) is None:
+        raise ValueError(f"the data has over {most:,} distinct rows, too many to gather in memory")
+    return merge_repeats(rows)
 
 
 def empirical(X: Any, sample_weight: Any = None) -> tuple[Any, Array]:

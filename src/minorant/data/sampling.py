@@ -77,7 +77,7 @@ class Sampled(ABC):
     def merged(self) -> Any:
         if self.n_rows < _LEAST_MERGED:
             return self
-        most = self._most_merged(int(_MOST_DISTINCT * self.n_rows))
+        most = self.most_tallied(int(_MOST_DISTINCT * self.n_rows))
         if expected_distinct(self.preview.values, self.n_rows) > most:
             return self
         if (merged := self.tallied(most)) is None:
@@ -85,8 +85,16 @@ class Sampled(ABC):
         merged.__dict__["unit_weight"] = self.unit_weight  # which summed weights no longer show
         return merged
 
-    def _most_merged(self, worthwhile: int) -> int:
-        return worthwhile
+    def most_tallied(self, wanted: int) -> int:
+        """As many of the `wanted` distinct rows as there is room for."""
+        return wanted
+
+
+def dealt(weights: Array, n_folds: int, are_repeats: bool, rng: np.random.Generator) -> Array:
+    """(n_folds, n): the weights in each fold. The repeats of a row are dealt out one by one."""
+    if are_repeats:
+        return rng.multinomial(weights.astype(int), np.full(n_folds, 1 / n_folds)).T.astype(float)
+    return weights * (rng.permutation(len(weights)) % n_folds == np.arange(n_folds)[:, None])
 
 
 def redrawn(weights: Array, n_draws: int, are_repeats: bool, rng: np.random.Generator) -> Array:

@@ -157,6 +157,9 @@ class Source(Protocol):
     def resample(self, rng: np.random.Generator) -> "Source":
         """A bootstrap sample. Whole weights count as repeats, and others stay with their rows."""
 
+    def folds(self, n_folds: int, rng: np.random.Generator) -> Sequence[tuple["Source", "Source"]]:
+        """Pairs of training and held-out rows, for cross-validation."""
+
     def at_places(self, places: Array) -> "Table":
         """The rows at those places in the user's data, as `Block.rows` gives them."""
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from minorant.data.profile import Profile, profile_of
 from minorant.data.repeats import tally
-from minorant.data.sampling import Sampled, redrawn
+from minorant.data.sampling import Sampled, dealt, redrawn
 from minorant.data.source import Block, Column, E, T
 from minorant.data.threads import fold, in_order
 from minorant.kernels.memory import aligned, padded
@@ -120,6 +120,13 @@ class Table(Sampled):
         n_draws = int(self.total_weight) if are_repeats else self.n_rows
         weights = redrawn(self.row_weights, n_draws, are_repeats, rng)
         return replace(self, weights=weights).without_weightless_rows()
+
+    def folds(self, n_folds: int, rng: np.random.Generator) -> list[tuple["Table", "Table"]]:
+        weights, are_repeats = self.row_weights, self.is_weighted and self.unit_weight == 1
+        return [
+            (replace(self, weights=weights - share), replace(self, weights=share))
+            for share in dealt(weights, n_folds, are_repeats, rng)
+        ]
 
     def select(self, indices: Sequence[int]) -> Self:
         if list(indices) == list(range(len(self.columns))):

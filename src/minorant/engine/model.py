@@ -20,7 +20,8 @@ class Model(Protocol):
     - `expected_gradient(params, stats) -> tree`: the gradient of Q in each entry of `params`.
     - `log_joint(params, data) -> (n, K)`: log p(row, z = k), and `log_latent(params) -> (K,)`.
     - `statistics_for(q, params, data) -> stats`: the E-step's, were `q` (n, K) the posterior.
-    - `row_loglik(params, data) -> (n,)`, unweighted, and `row_weights(data) -> (n,)`.
+    - `row_loglik(params, data) -> (n,)`, unweighted, and `row_weights(data) -> (n,)`. Where n is
+      large, `mean_weight(data) -> float` spares `infer` that array.
     - `resample(data, rng) -> data`: a bootstrap sample.
     - `align(params, reference) -> params`: relabel the latent classes to match `reference`.
     - `project(params) -> params`: the nearest parameters that `m_step` could return, where it

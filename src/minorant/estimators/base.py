@@ -16,10 +16,12 @@ from minorant.data.threads import one_blas_thread
 from minorant.engine.loop import Settings
 from minorant.engine.progress import showing_progress
 from minorant.engine.result import Result
+from minorant.estimators import plotting
 from minorant.inference import criteria
 from minorant.params.errors import DataWarning, warn
 from minorant.params.trees import Params
-from minorant.report.summary import Description, Text, summarize
+from minorant.report.page import displayed
+from minorant.report.summary import Description, Text
 
 
 class Classes(NamedTuple):
@@ -41,6 +43,7 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
     n_jobs: int | None
     verbose: int | None
     verbose_interval: int = 10
+    _is_sequential = False  # whether it takes `Sequences`
 
     @abstractmethod
     def _loglik(self, table: Table) -> float:
@@ -123,9 +126,13 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         check_is_fitted(self, "params_")
         return as_table(X, sample_weight, self._columns, self.n_jobs)
 
+    def _source(self, X: Any, sample_weight: Any = None) -> Table:
+        """The same, for work that need not have the rows in memory."""
+        return self._table(X, sample_weight)
+
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of a row."""
-        table = self._table(X, sample_weight)
+        table = self._source(X, sample_weight)
         return self._loglik(table) / table.total_weight
 
     def bic(self, X: Any, sample_weight: Any = None) -> float:
@@ -138,18 +145,20 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         return criteria.aic(self._loglik(self._counted(X, sample_weight)), self.n_parameters_)
 
     def _counted(self, X: Any, sample_weight: Any) -> Table:
-        table = self._table(X, sample_weight)
+        table = self._source(X, sample_weight)
         warn_of_fractional_weights(table)
         return table
 
     def summary(self) -> Text:
         """The fit as text: its likelihood, how it ended, the estimates, and any notices."""
         check_is_fitted(self, "params_")
-        return summarize(self._describe())
+        return displayed(self._describe())
+
+    plot = plotting.plot
 
 
-def warn_of_fractional_weights(table: Table) -> None:
-    if table.weights is not None and (table.weights % 1).any():
+def warn_of_fractional_weights(table: Source) -> None:
+    if not table.has_whole_weights:
         warn(
             "Criteria count weights as repeated rows, and these are not whole numbers: their "
             "scale changes which model wins",

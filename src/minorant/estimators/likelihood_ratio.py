@@ -14,6 +14,7 @@ from minorant.data.threads import one_blas_thread
 from minorant.engine.fit import check_count, generator
 from minorant.engine.progress import showing_progress
 from minorant.estimators.base import Estimator
+from minorant.estimators.grid import data_for
 from minorant.params.trees import Array
 
 
@@ -36,6 +37,8 @@ def bootstrap_lrt(
     X: Any,
     *,
     sample_weight: Any = None,
+    lengths: Any = None,
+    groups: Any = None,
     n_boot: int = 199,
     random_state: Any = 0,
 ) -> LikelihoodRatioTest:
@@ -44,8 +47,10 @@ def bootstrap_lrt(
     The data and the samples get the same search. The least p-value is 1 / (n_boot + 1).
     """
     check_count("n_boot", n_boot)
-    table, rng = estimator._table_to_fit(X, sample_weight, {}), generator(random_state)
-    if table.weights is not None and (table.weights % 1).any():
+    table, rng = data_for(estimator, X, sample_weight, {}, lengths, groups), generator(random_state)
+    if not isinstance(table, Table):
+        raise TypeError("the bootstrap test simulates all the rows, and needs them in memory")
+    if not table.has_whole_weights:
         raise ValueError("the bootstrap test counts weights as repeated rows: give whole numbers")
     with one_blas_thread(), showing_progress(estimator.verbose) as progress:
         statistic, null, alternative = _compare(estimator, table)

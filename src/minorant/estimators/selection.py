@@ -1,7 +1,7 @@
 """`select`: choosing the number of components, and any other option, by a criterion."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from minorant.data.threads import one_blas_thread
 from minorant.engine.fit import check_count, generator
 from minorant.engine.progress import Progress, showing_progress
 from minorant.estimators.base import Estimator, warn_of_fractional_weights
-from minorant.estimators.grid import Cell, Grid, cells_of
+from minorant.estimators.grid import Cell, Grid, cells_of, data_for
 from minorant.inference import criteria
 from minorant.report.selection import plot_criterion, summarize_selection
 from minorant.report.summary import Text
@@ -55,6 +55,8 @@ def select(
     *,
     criterion: str = "bic",
     sample_weight: Any = None,
+    lengths: Any = None,
+    groups: Any = None,
     n_searched: int = 10,
     n_folds: int = 5,
     **grid: Any,
@@ -65,6 +67,7 @@ def select(
     ----------
     criterion : "bic", "icl", "aic", or "heldout": −2 × the log-likelihood of rows left out of the
         fit, over `n_folds` folds. Lower is better, and a regular fit beats a degenerate one.
+    lengths, groups : divide the rows into sequences, for a model of those. Folds keep them whole.
     n_searched : every cell gets a brief search, seeded by its neighbours' fits. So many of the
         best cells then get the estimator's full search.
     grid : lists of values for the estimator's options. `n_components` is 1 to 9 unless given, and
@@ -75,7 +78,7 @@ def select(
     if (criterion := str(criterion).lower()) not in _CRITERIA:
         raise ValueError(f"criterion must be one of {_CRITERIA}, not {criterion!r}")
     check_count("n_searched", n_searched)
-    table = estimator._table_to_fit(X, sample_weight, grid)
+    table = data_for(estimator, X, sample_weight, grid, lengths, groups)
     cells = cells_of(estimator, {"n_components": range(1, 10)} | grid, table)
 
     def fitted_grid(rows: Table, progress: Progress, task: str) -> Grid:
@@ -136,18 +139,10 @@ def _record(cell: Cell, table: Table) -> dict[str, Any]:
 
 
 def _folds(table: Table, n_folds: int, rng: np.random.Generator) -> list[tuple[Table, Table]]:
-    """Pairs of training and held-out rows. The repeats of a row are dealt out one by one."""
+    """Pairs of training and held-out rows."""
     if not isinstance(n_folds, int) or not 2 <= n_folds <= table.total_weight / table.unit_weight:
         raise ValueError(f"n_folds must be from 2 to the number of rows, not {n_folds!r}")
-    weights = table.row_weights
-    if table.weights is not None and table.unit_weight == 1:
-        shares = rng.multinomial(weights.astype(int), np.full(n_folds, 1 / n_folds)).T
-    else:
-        shares = weights * (rng.permutation(table.n_rows) % n_folds == np.arange(n_folds)[:, None])
-    return [
-        (replace(table, weights=weights - share), replace(table, weights=share.astype(float)))
-        for share in shares
-    ]
+    return table.folds(n_folds, rng)
 
 
 def _add_held_out(record: dict[str, Any], cell: Cell, held_out: Table) -> None:

@@ -139,6 +139,8 @@ def _infer(
 
 def _unit(model: Any, data: Any) -> float:
     """The weight of one observation, against which a change of log-likelihood is large or small."""
+    if hasattr(model, "mean_weight"):
+        return min(model.mean_weight(data), 1.0)
     if not hasattr(model, "row_weights"):
         return 1.0
     weights = np.asarray(model.row_weights(data))

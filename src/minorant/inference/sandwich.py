@@ -31,8 +31,11 @@ def score_variance(surface: Surface, weights: Array) -> Array:
     model, size, is_used = surface.model, surface.size, weights > 0
     weights = weights[is_used] / surface.unit
 
+    def row_loglik(at: Any) -> Array:
+        return np.asarray(model.row_loglik(at, surface.data))[is_used]
+
     def scores(i: int) -> Array:
-        terms = surface.slope_of(lambda at: model.row_loglik(at, surface.data)[is_used], i)
+        terms = surface.slope_of(row_loglik, i)
         terms *= weights
         return terms - terms.mean()
 

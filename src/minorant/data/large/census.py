@@ -1,13 +1,15 @@
 """The first pass over a store: the levels and profile of each column, and each chunk's weight."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minorant.data.cells import factorize, sorted_levels
+from minorant.data.convert import narrowed
 from minorant.data.frames import as_frame
-from minorant.data.large.store import Chunk, Store
+from minorant.data.large.store import Chunk, Pieces, Store
 from minorant.data.profile import Profile, merge_profiles
 from minorant.data.source import Column
 from minorant.data.table import Table
@@ -34,15 +36,16 @@ class Census(NamedTuple):
     def of(cls, table: Table, first_row: int) -> "Census":
         n_weighty = table.n_rows if table.weights is None else np.count_nonzero(table.weights)
         share = Share(first_row, table.n_rows, int(n_weighty), table.total_weight)
-        return cls([share], table.is_weighted, table.has_whole_weights, table.profile)
+        # Whether a column may hold infinity is known only later, with the model.
+        lenient = replace(table, columns=tuple(replace(c, is_bound=True) for c in table.columns))
+        with np.errstate(invalid="ignore"):
+            return cls([share], table.is_weighted, table.has_whole_weights, lenient.profile)
 
     def joined(self, later: "Census") -> "Census":
-        return Census(
-            self.shares + later.shares,
-            self.is_weighted,
-            self.has_whole_weights and later.has_whole_weights,
-            merge_profiles(self.profile, later.profile),
-        )
+        with np.errstate(invalid="ignore"):
+            profile = merge_profiles(self.profile, later.profile)
+        are_whole = self.has_whole_weights and later.has_whole_weights
+        return Census(self.shares + later.shares, self.is_weighted, are_whole, profile)
 
 
 class _Kind(NamedTuple):
@@ -73,9 +76,13 @@ class _Kind(NamedTuple):
         return _Kind(self.name, weights, order if orders else None, has_numbers)
 
 
-def learn(store: Store) -> tuple[tuple[Column, ...], Census]:
+def learn(store: Store, only: Sequence[Hashable] = ()) -> tuple[tuple[Column, ...], Census]:
     """The columns that `as_table` would find in all the rows, and their census."""
-    kinds, census = store.blocks(lambda chunk: [(0, chunk)]).reduce(
+
+    def whole(chunk: Chunk) -> Pieces[Chunk]:
+        return [(0, chunk._replace(cells=narrowed(chunk.cells, only)) if only else chunk)]
+
+    kinds, census = store.blocks(whole).reduce(
         _survey, lambda a, b: (list(map(_Kind.joined, a[0], b[0])), a[1].joined(b[1]))
     )
     columns, profile = [], np.array(census.profile)
@@ -92,15 +99,14 @@ def learn(store: Store) -> tuple[tuple[Column, ...], Census]:
 
 def _survey(chunk: Chunk) -> tuple[list[_Kind], Census]:
     table = chunk.table(None)
-    return [_kind(chunk, table, j) for j in range(len(table.columns))], Census.of(
-        table, chunk.first_row
-    )
+    census = Census.of(table, chunk.first_row)
+    return [_kind(chunk, table, j, census) for j in range(len(table.columns))], census
 
 
-def _kind(chunk: Chunk, table: Table, j: int) -> _Kind:
+def _kind(chunk: Chunk, table: Table, j: int, census: Census) -> _Kind:
     column, order = table.columns[j], None
     if not column.levels:
-        return _Kind(column.name, {}, None, bool(table.profile.weight[j]))
+        return _Kind(column.name, {}, None, bool(census.profile.weight[j]))
     if column.is_declared:
         frame = as_frame(chunk.cells)
         order = factorize(frame.get_column(frame.columns[j])[:1], str(column))[2]

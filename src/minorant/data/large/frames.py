@@ -122,7 +122,7 @@ class Text(_FrameFile):
         separator, names = self._header()
         self.kinds, self.parts = dict.fromkeys(self._wanted.among(names)), []
         options = (
-            ReadOptions(False, _TEXT_BYTES, encoding=self._dialect.encoding),
+            ReadOptions(use_threads=False, block_size=_TEXT_BYTES, encoding=self._dialect.encoding),
             ParseOptions(delimiter=separator, newlines_in_values=True),
             ConvertOptions(
                 column_types=dict.fromkeys(self.kinds, pa.string()),

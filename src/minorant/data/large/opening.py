@@ -1,18 +1,17 @@
 """From whatever users bring to a `Source`."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from minorant.data.convert import as_table, as_weights
+from minorant.data.convert import as_table, as_weights, narrowed
 from minorant.data.large.arrays import Mapped, is_large_map
 from minorant.data.large.census import learn
 from minorant.data.large.local import LocalStore
 from minorant.data.large.partitioned import Partitioned
 from minorant.data.large.scan import Scan
 from minorant.data.large.store import Store
-from minorant.data.source import Column
-from minorant.data.table import Table
+from minorant.data.source import Column, Source
 from minorant.data.threads import thread_count
 
 
@@ -30,29 +29,32 @@ def as_source(
     sample_weight: Any = None,
     like: Sequence[Column] | None = None,
     n_jobs: int | None = None,
-) -> Table | Partitioned:
-    """As `as_table`, but a scan, a large map or a Dask collection stays where it is."""
+    only: Sequence[Hashable] = (),
+) -> Any:
+    """As `as_table`, but a scan, a large map or a Dask collection stays where it is.
+
+    If `only` lists columns of a frame, the others are not read.
+    """
     if not is_large(X):
-        return as_table(X, sample_weight, like, n_jobs)
+        return as_table(narrowed(X, only) if only else X, sample_weight, like, n_jobs)
     if isinstance(X, Partitioned):
         return X
     store = as_store(X, sample_weight, n_jobs)
-    if not isinstance(X, Scan) or sample_weight is not None:
-        return Partitioned.of(store, like)
-    if X.survey is None and like is None:
-        X.survey = learn(store)
-    is_known = X.survey is not None and (like is None or tuple(like) == X.survey[0])
-    return Partitioned.surveyed(store, *X.survey) if is_known else Partitioned.of(store, like)
+    surveys = X.surveys if isinstance(X, Scan) and sample_weight is None else {}
+    if like is not None:
+        return Partitioned.of(store, like, dict(surveys.values()).get(tuple(like)))
+    if (key := frozenset(only)) not in surveys:
+        surveys[key] = learn(store, only)
+    return Partitioned.of(store, *surveys[key])
 
 
-def as_cells(X: Any, like: Sequence[Column], n_jobs: int | None) -> Table | Partitioned:
-    """The source for results by row, which ignore weights and need only one pass."""
+def as_cells(X: Any, like: Sequence[Column], n_jobs: int | None) -> Source:
+    """The source for results by row, which ignore a scan's weights and need only one pass."""
     if not is_large(X):
         return as_table(X, None, like, n_jobs)
-    source = (
-        X if isinstance(X, Partitioned) else Partitioned.of(as_store(X, None, n_jobs, False), like)
-    )
-    return source.edited(lambda table, _: replace(table, weights=None))
+    if not isinstance(X, Partitioned):
+        X = Partitioned.of(as_store(X, None, n_jobs, persist=False), like)
+    return X.edited(lambda table, _: replace(table, weights=None))
 
 
 def as_store(X: Any, sample_weight: Any, n_jobs: int | None, persist: bool = True) -> Store:

@@ -3,17 +3,17 @@
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, partial
+from itertools import compress, pairwise
 from typing import Self, TypeAlias
 
 import numpy as np
 
 from minorant.data.convert import require_weight
-from minorant.data.large.census import Census, learn
+from minorant.data.large.census import Census
 from minorant.data.large.store import Chunk, Pieces, Store
-from minorant.data.profile import Profile
-from minorant.data.sampling import Sampled, redrawn
+from minorant.data.profile import Profile, profile_of
+from minorant.data.sampling import Sampled, dealt, redrawn
 from minorant.data.source import Block, Blocks, Column, E, T
 from minorant.data.table import Table
 from minorant.kernels.memory import padded
@@ -41,13 +41,8 @@ class Partitioned(Sampled):
     spares_collinear: bool = True
 
     @classmethod
-    def of(cls, store: Store, like: Sequence[Column] | None = None) -> "Partitioned":
-        """Without `like`, a first pass learns the columns."""
-        return cls(store, tuple(like), tuple(like)) if like else cls.surveyed(store, *learn(store))
-
-    @classmethod
-    def surveyed(cls, store: Store, columns: tuple[Column, ...], census: Census) -> "Partitioned":
-        return cls(store, columns, columns, lambda: census)
+    def of(cls, store: Store, columns: Sequence[Column], census: Census | None = None) -> Self:
+        return cls(store, tuple(columns), tuple(columns), census and (lambda: census))
 
     @cached_property
     def census(self) -> Census:
@@ -85,9 +80,13 @@ class Partitioned(Sampled):
             return 1.0
         return self.total_weight / sum(share.n_weighty for share in self.census.shares)
 
-    @property
+    @cached_property
     def profile(self) -> Profile:
-        return self.census.profile
+        profile = self.census.profile
+        is_infinite = (profile.low == -np.inf) | (profile.high == np.inf)
+        if any(not column.is_bound for column in compress(self.columns, is_infinite)):
+            return profile_of(self)  # which refuses the first such cell
+        return profile
 
     def edited(self, edit: Edit, drops_rows: bool = False) -> Self:
         all_rows = self.all_rows and not drops_rows
@@ -96,7 +95,7 @@ class Partitioned(Sampled):
     def select(self, indices: Sequence[int]) -> Self:
         if (chosen := list(indices)) == list(range(len(self.columns))):
             return self
-        profile = Profile(*(field[chosen] for field in self.profile))
+        profile = Profile(*(field[chosen] for field in self.census.profile))
         selected = replace(
             self.edited(lambda table, _: table.select(chosen)),
             columns=tuple(self.columns[j] for j in chosen),
@@ -133,6 +132,19 @@ class Partitioned(Sampled):
 
         return self.edited(redraw, drops_rows=True)
 
+    def folds(self, n_folds: int, rng: np.random.Generator) -> list[tuple[Self, Self]]:
+        seed, are_repeats = int(rng.integers(2**63)), self.is_weighted and self.unit_weight == 1
+
+        def deal(fold: int, is_held_out: bool, table: Table, first_row: int) -> Table:
+            weights, own = table.row_weights, np.random.default_rng([seed, first_row])
+            share = dealt(weights, n_folds, are_repeats, own)[(fold + first_row) % n_folds]
+            return replace(table, weights=share if is_held_out else weights - share)
+
+        return [
+            (self.edited(partial(deal, fold, False)), self.edited(partial(deal, fold, True)))
+            for fold in range(n_folds)
+        ]
+
     def weighty_rows(self) -> Table:
         return self._gather(lambda table, _: table.weighty_rows())
 
@@ -162,8 +174,8 @@ class Partitioned(Sampled):
         each = zip(self.census.shares, groups, starts, strict=True)
         return {share.first_row: group - start for share, group, start in each}
 
-    def _most_merged(self, worthwhile: int) -> int:
-        return min(worthwhile, _MOST_MERGED_CELLS // len(self.columns))
+    def most_tallied(self, wanted: int) -> int:
+        return min(wanted, _MOST_MERGED_CELLS // len(self.columns))
 
     def tallied(self, most: int) -> Table | None:
         found = self._reduce(
@@ -185,7 +197,7 @@ class Partitioned(Sampled):
         return self.store.blocks(cut, keep, self.all_rows)
 
     def _reader(self) -> Callable[[Chunk], Table]:
-        stored, edits, labels = self.stored, self.edits, self.labels
+        stored, columns, edits, labels = self.stored, self.columns, self.edits, self.labels
 
         def read(chunk: Chunk) -> Table:
             table = chunk.table(stored)
@@ -193,7 +205,7 @@ class Partitioned(Sampled):
                 table = replace(table, labels=labels[chunk.first_row :][: table.n_rows])
             for edit in edits:
                 table = edit(table, chunk.first_row) if table.n_rows else table
-            return table
+            return replace(table, columns=columns)
 
         return read
 

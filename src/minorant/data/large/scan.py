@@ -78,7 +78,7 @@ class Scan:
         self.paths, self.wanted, self._dialect = paths, wanted, dialect
         self.files = list(self._opened())
         _require_agreement(self.files)
-        self.survey: Any = None  # the result of the first pass, once a fit has made it
+        self.surveys: dict[Any, Any] = {}  # what first passes have found, for later fits
 
     def _opened(self) -> Iterator[File]:
         from minorant.data.large.frames import Dialect, Parquet, Spool, Text
