@@ -2,27 +2,56 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+import minorant
 from minorant.cli.inputs import Dataset
-from minorant.estimators.mixture import Mixture
+from minorant.cli.outcome import Voice
+from minorant.estimators.margins import groups_of
 from minorant.estimators.selection import Selection, select
 from minorant.families.gaussian.structures import structure_named
 from minorant.inference import criteria
+from minorant.report.summary import Description, doubts, summarize, wrapped
 
 
 @dataclass(frozen=True)
 class Fitted:
     dataset: Dataset
-    model: Mixture
+    model: Any  # a `Mixture` or an `HMM`
     selection: Selection | None
+    voice: Voice
+
+    @property
+    def roles(self) -> list[tuple[str, list[str]]]:
+        """What each of the file's columns was used as."""
+        data, model = self.dataset, self.model
+        roles, given = [], []
+        for group in groups_of(model._model.family, model.params_, model._columns):
+            roles.append((group.family.title, group.family.modelled_among(group.columns)))
+            given += [name for name in group.family.named_columns if name not in roles[-1][1]]
+        roles += [("taken as given", given), ("covariates", data.covariates)]
+        roles += [(role, [name]) for role, name in data.aids.items()]
+        known = {*data.set_aside, *(name for _, names in roles for name in names)}
+        others = [" ".join(name.split()) for name in data.sheet.grid.table.column_names]
+        roles.append(("set aside", [f"{name} ({why})" for name, why in data.set_aside.items()]))
+        roles.append(("not used", [name for name in others if name and name not in known]))
+        return [(role, list(map(str, names))) for role, names in roles if names]
+
+    @property
+    def description(self) -> Description:
+        """With its notices in the command's terms, and without the columns, which `roles` gives."""
+        own = self.model._describe()
+        notices = [self.voice.reworded(notice) for notice in [*own.notices, *doubts(own.result)]]
+        result = replace(own.result, degeneracies=(), discarded=None)
+        return replace(own, families=(), notices=notices, result=result)
 
     def as_text(self) -> str:
+        roles = [line for role, names in self.roles for line in wrapped(f"  {role}: ", names)]
         tables = [self.selection.summary()] if self.selection else []
-        return "\n\n".join([*tables, self.model.summary()])
+        return "\n\n".join(["\n".join(["Columns", *roles]), *tables, summarize(self.description)])
 
     def as_json(self) -> str:
         model, result = self.model, self.model.result_
@@ -37,7 +66,7 @@ class Fitted:
             "aic": criteria.aic(model.loglik_, model.n_parameters_),
             "converged": model.converged_,
             "status": result.status,
-            "degeneracies": result.degeneracies,
+            "degeneracies": [self.voice.reworded(reason) for reason in result.degeneracies],
             "n_iter": result.n_iter,
             "n_starts": result.n_starts,
             "n_best": result.n_best,
@@ -45,29 +74,40 @@ class Fitted:
             "levels": model.levels_,
             "set_aside": self.dataset.set_aside,
             "params": model.params_,
+            "notices": self.voice.notices,
         }
+        if predictors := getattr(model, "predictors_", None):
+            found["predictors"] = predictors
         if self.selection:
-            found["selection"] = self.selection.records
+            found["selection"] = [
+                record | {"reason": self.voice.reworded(record["reason"] or "")}
+                for record in self.selection.records
+            ]
         return json.dumps(_plain(found), allow_nan=False)
 
 
 def fit(
-    dataset: Dataset, sizes: range, covariance: str | None, criterion: str, prior: bool, seed: int
+    dataset: Dataset,
+    sizes: range,
+    covariance: str | None,
+    criterion: str,
+    voice: Voice,
+    **options: Any,
 ) -> Fitted:
     covariance = (covariance or ("full" if len(sizes) == 1 else "all")).strip()
     structures: Any = "all" if covariance.lower() == "all" else covariance.replace(",", " ").split()
     if structures != "all":
         for name in structures:
             structure_named(name)  # a slip would else be only a failed cell
-    model = Mixture(sizes[0], dataset.family, prior=prior or None, random_state=seed)
+    kind = minorant.HMM if dataset.table.is_ordered else minorant.Mixture
+    model = kind(sizes[0], dataset.family, dataset.covariates or None, **options)
     if len(sizes) == 1 and len(structures) == 1:
-        return Fitted(
-            dataset, model.set_params(covariance_type=structures[0]).fit(dataset.table), None
-        )
+        model.set_params(covariance_type=structures[0]).fit(dataset.table)
+        return Fitted(dataset, model, None, voice)
     selection = select(
         model, dataset.table, criterion=criterion, n_components=sizes, covariance_type=structures
     )
-    return Fitted(dataset, selection.best, selection)
+    return Fitted(dataset, selection.best, selection, voice)
 
 
 def _plain(value: Any) -> Any:

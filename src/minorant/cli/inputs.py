@@ -1,28 +1,54 @@
 """From a file and the command's options to the table and the families to fit."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from minorant.cli.outcome import tell
-from minorant.cli.reading import read_table
+from minorant.cli.families import family_of
+from minorant.cli.outcome import Voice
+from minorant.cli.reading import Sheet, folded, read_table
+from minorant.cli.reading.cells import Column
 from minorant.data import screening
 from minorant.data.convert import as_table
+from minorant.data.sequences import as_sequences
 from minorant.data.table import Table
-from minorant.families.binomial import Binomial
-from minorant.families.choice import as_family
+from minorant.families.choice import own_columns
+from minorant.params.trees import Array
 
 _MAX_COMPONENTS = 10_000
+_LEAST_COUNTED = 10  # rows; fewer can rise by 1 by chance
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What the options say of the columns, in the user's spelling."""
+
+    columns: str | None
+    families: Sequence[str]
+    formula: str | None
+    covariates: str | None
+    weights: str | None
+    groups: str | None
+    is_series: bool
 
 
 @dataclass(frozen=True)
 class Dataset:
+    sheet: Sheet
     table: Table
     family: Any  # as `Mixture` takes it
+    covariates: list[str]
+    aids: dict[str, str]  # the columns of "weights" and "groups"
     set_aside: dict[str, str]  # columns, and why
+    time: tuple[str, Array] | None  # the name and values of what a lone series runs along
+
+    @property
+    def unweighted(self) -> Table:
+        return replace(self.table, weights=None)
 
 
 def parse_sizes(text: str) -> range:
@@ -36,75 +62,65 @@ def parse_sizes(text: str) -> range:
     return range(first, last + 1)
 
 
-def load(
-    path: str,
-    columns: str | None,
-    weights: str | None,
-    families: Sequence[str],
-    layout: dict[str, Any],
-) -> Dataset:
-    specs = [_parse_family(text) for text in families]
-    needed = [name for names, _, trials in specs for name in [*names, *filter(None, [trials])]]
-    wanted = None
-    if columns is not None:
-        listed = [*columns.split(","), *needed, *filter(None, [weights])]
-        wanted = list({_folded(name): name for name in listed}.values())
-    sheet = read_table(path, wanted, **layout)
+def read(path: str, columns: Sequence[str] | None, voice: Voice, **options: Any) -> Sheet:
+    wanted = None if columns is None else list(dict.fromkeys(columns))
+    sheet = read_table(path, wanted, **options)
     for notice in sheet.notices:
-        tell("Note", notice)
+        voice.note(notice)
+    voice.grid = sheet.grid
+    return sheet
 
-    frame, row_weights = sheet.table, None
-    if weights is not None:
-        weights = _find(weights, frame)
-        frame, row_weights = frame.drop_columns(weights), frame[weights].to_numpy()
-    family = _family(specs, frame)
-    set_aside = {} if columns else _unfit_columns(frame, [_find(name, frame) for name in needed])
+
+def load(path: str, roles: Roles, layout: Mapping[str, Any], voice: Voice) -> Dataset:
+    if roles.groups is not None and not roles.is_series:
+        raise ValueError("--groups marks the sequences of a hidden Markov model: add --hmm")
+    covariates = roles.covariates.split(",") if roles.covariates else []
+    aids = {role: name for role in ("weights", "groups") if (name := getattr(roles, role))}
+    named = [*covariates, *aids.values()]
+
+    def remember(name: str) -> str:
+        named.append(name)
+        return name
+
+    stands_alone = own_columns(family_of(roles.families, roles.formula, remember))
+    listed = roles.columns.split(",") if roles.columns else [] if stands_alone else None
+    sheet = read(path, None if listed is None else [*listed, *named], voice, **layout)
+
+    def find(name: str) -> str:
+        return find_column(name, sheet)
+
+    aids = {role: find(name) for role, name in aids.items()}
+    frame = sheet.table.drop_columns(list(set(aids.values())))
+    needed = set(map(find, named))
+    set_aside = {} if listed is not None else _unfit_columns(frame, needed, "weights" in aids)
     for name, reason in set_aside.items():
-        tell("Note", f"column {name!r} {reason}, and is set aside")
-    if len(set_aside) == frame.num_columns:
+        voice.note(f"column {name!r} {reason}, and is set aside")
+    if not (frame := frame.drop_columns(list(set_aside))).num_columns:
         raise ValueError("no column is left to fit")
-    return Dataset(as_table(frame.drop_columns(list(set_aside)), row_weights), family, set_aside)
+
+    weights = sheet.table[aids["weights"]].to_numpy() if "weights" in aids else None
+    time = None
+    if roles.is_series:
+        ids = aids.get("groups")
+        labelled = frame.append_column(ids, sheet.table[ids]) if ids else frame
+        table: Table = as_sequences(labelled, weights, groups=ids)
+        time = None if ids else _time(sheet, frame.column_names, voice)
+    else:
+        table = as_table(frame, weights)
+    family = family_of(roles.families, roles.formula, find)
+    return Dataset(sheet, table, family, list(map(find, covariates)), aids, set_aside, time)
 
 
-def _parse_family(text: str) -> tuple[list[str], str, str]:
-    """The columns, the name and the trials in "a,b=binomial:n". The first and last may be empty."""
-    names, _, rest = text.rpartition("=")
-    name, _, trials = rest.partition(":")
-    return names.split(",") if names else [], name.strip(), trials.strip()
-
-
-def _family(specs: Sequence[tuple[list[str], str, str]], frame: pa.Table) -> Any:
-    def build(name: str, trials: str) -> Any:
-        if not trials:
-            return as_family(name)
-        if name.lower() != "binomial":
-            raise ValueError(f"only the binomial family takes trials, and {name!r} does not")
-        return Binomial(trials=int(trials) if trials.isdigit() else _find(trials, frame))
-
-    if len(specs) == 1 and not specs[0][0]:
-        return build(*specs[0][1:])
-    if not all(names for names, *_ in specs):
-        raise ValueError("when --family is repeated, each must name columns, as in visits=poisson")
-    keys = [tuple(_find(name, frame) for name in names) for names, *_ in specs]
-    return {
-        key if len(key) > 1 else key[0]: build(*spec[1:])
-        for key, spec in zip(keys, specs, strict=True)
-    } or None
-
-
-def _folded(name: str) -> str:
-    return " ".join(name.split()).casefold()
-
-
-def _find(name: str, frame: pa.Table) -> str:
+def find_column(name: str, sheet: Sheet) -> str:
     """The file's own spelling of a column's name."""
-    alike = [own for own in frame.column_names if _folded(own) == _folded(name)]
+    names = sheet.table.column_names
+    alike = [own for own in names if folded(own) == folded(name)]
     if name not in alike and len(alike) != 1:
-        raise ValueError(f"there is no column {name!r}. The columns are {frame.column_names}")
+        raise ValueError(f"there is no column {name!r}. The columns are {names}")
     return name if name in alike else alike[0]
 
 
-def _unfit_columns(frame: pa.Table, named: Sequence[str]) -> dict[str, str]:
+def _unfit_columns(frame: pa.Table, needed: set[str], is_weighted: bool) -> dict[str, str]:
     """Dates, empty columns, identifiers and free text, unless an option names them."""
     reasons = {}
     for name in frame.column_names:
@@ -112,7 +128,33 @@ def _unfit_columns(frame: pa.Table, named: Sequence[str]) -> dict[str, str]:
             reasons[name] = "holds dates or times"
         elif frame[name].null_count == frame.num_rows:
             reasons[name] = "is empty"
+        # In a table of frequencies, the values themselves rise by 1.
+        elif not is_weighted and frame.num_columns > 1 and _counts_rows(frame[name]):
+            reasons[name] = "rises by 1 in each row, like a row number or a year"
     if len(reasons) < frame.num_columns:
         found = screening.identifiers(as_table(frame.drop_columns(list(reasons))))
         reasons |= {str(name): reason for name, reason in found.items()}
-    return {name: reason for name, reason in reasons.items() if name not in named}
+    return {name: reason for name, reason in reasons.items() if name not in needed}
+
+
+def _counts_rows(column: Column) -> bool:
+    if column.type != "int64" or len(column) < _LEAST_COUNTED:
+        return False
+    return all((np.diff(part.to_numpy()) == 1).all() for part in (column[:100], column))
+
+
+def _time(sheet: Sheet, fitted: Sequence[str], voice: Voice) -> tuple[str, Array]:
+    """A column of dates or years, or else the rows' numbers."""
+    n_rows = len(sheet.table)
+    tables = sheet.grid.table[:n_rows], sheet.table
+    columns = {name: own for t in tables for name, own in zip(t.column_names, t, strict=True)}
+    for name, column in columns.items():
+        is_dated = pa.types.is_date(column.type) or pa.types.is_timestamp(column.type)
+        if name not in fitted and not column.null_count and (is_dated or _counts_rows(column)):
+            if ((times := column.to_numpy())[1:] >= times[:-1]).all():
+                return name, times
+            voice.note(
+                f"column {name!r} is not in rising order, and the rows are fitted in the file's "
+                "order. Sort them, or give --groups if there are several sequences"
+            )
+    return sheet.grid.unit, np.asarray(sheet.grid.places[:n_rows])

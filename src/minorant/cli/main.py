@@ -1,90 +1,235 @@
 """The commands and their options. Each imports its work when it runs, so that --help is quick."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from minorant import __version__
-from minorant.cli.outcome import reporting
+import minorant
+from minorant.cli.outcome import FAILED_FIT, reporting
 
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+
+
+def _text(metavar: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+Data = Annotated[
+    str, typer.Argument(metavar="DATA", help="A CSV, TSV, Parquet or xlsx file; - is stdin.")
+]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A file written by fit --save.")]
+Output = Annotated[
+    str, _text("FILE", "A .csv, .tsv or .parquet file.  [default: stdout]", "-o", "--output")
+]
+Groups = Annotated[str | None, _text("COL", "The column that tells the sequences of an HMM apart.")]
+Seed = Annotated[int | None, typer.Option(min=0, metavar="N", help="Makes the draws repeatable.")]
+Separator = Annotated[str | None, _text("CHAR", "Between cells, such as ; or tab.")]
+Decimal = Annotated[str | None, _text("CHAR", "The decimal mark: . or ,")]
+Header = Annotated[bool | None, typer.Option(help="Whether the columns have names.")]
+Encoding = Annotated[str | None, _text("NAME", "Such as utf-8 or windows-1252.")]
+
+_FIT_EXAMPLES = """\b
+Examples:
+  minorant fit survey.csv --report classes.html
+  minorant fit survey.csv -k 3 --assignments classes.csv --save model.json
+  minorant fit visits.csv --family visits=zero_inflated:poisson --covariates age,sex
+  minorant fit prices.csv -k 2 --formula "price ~ area + rooms"
+  minorant fit earthquakes.csv --hmm -k 1:4 --family poisson
+
+\b
+Families:
+  gaussian  student_t[:DF]  log_normal  gamma  weibull  exponential  beta  von_mises
+  poisson  negative_binomial  binomial:TRIALS  bernoulli  categorical  multinomial
+  zero_inflated:BASE  interval:BASE:LOWER_COL:UPPER_COL  truncated:BASE:LOWER:UPPER
+
+The exit code is 0 for a converged fit, 1 for one that is degenerate or did not converge, and 2 for
+bad input."""
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"minorant {__version__}")
+        print(f"minorant {minorant.__version__}")
         raise typer.Exit
 
 
 @app.callback()
-def minorant(
+def commands(
     version: Annotated[
         bool, typer.Option("--version", help="Show the version.", callback=_show_version)
     ] = False,
 ) -> None:
-    """Fit latent-variable models by maximum likelihood, with the EM algorithm."""
+    """Find the hidden classes in a table, by maximum likelihood with the EM algorithm.
+
+    Start with: minorant fit survey.csv --report classes.html
+    """
 
 
-@app.command()
+def _layout(context: typer.Context) -> dict[str, Any]:
+    return {name: context.params[name] for name in ("separator", "decimal", "header", "encoding")}
+
+
+@app.command(epilog=_FIT_EXAMPLES)
 def fit(
-    data: Annotated[str, typer.Argument(help="A CSV, TSV, Parquet or xlsx file; - is stdin.")],
+    context: typer.Context,
+    data: Data,
     k: Annotated[
-        str, typer.Option("-k", "--components", help="A number of classes, or a range to try.")
+        str,
+        _text("K", "A number of classes, or a range to try.  [default: 1:9]", "-k", "--components"),
     ] = "1:9",
-    columns: Annotated[
-        str | None, typer.Option(help="The columns to fit, as a,b.  [default: all]")
-    ] = None,
+    columns: Annotated[str | None, _text("A,B", "The columns to fit.  [default: all]")] = None,
     family: Annotated[
         list[str] | None,
-        typer.Option(
-            help="A family for all columns (poisson), or for some (a,b=poisson; binomial:n takes "
-            "its trials from n). May be repeated.  [default: by each column's type]"
+        _text(
+            "[A,B=]NAME",
+            "A family for all columns, or for some. May be repeated.  [default: by column type]",
         ),
+    ] = None,
+    formula: Annotated[
+        str | None,
+        _text("'Y ~ X'", "A regression in each class: gaussian, poisson or binomial by --family."),
+    ] = None,
+    covariates: Annotated[
+        str | None, _text("A,B", "Columns that drive class membership, or an HMM's transitions.")
     ] = None,
     covariance: Annotated[
         str | None,
-        typer.Option(
-            help="full, tied, diag, spherical, EII ... VVV, a list of them, or all.  "
-            "[default: full for one K, all for a range]"
+        _text(
+            "NAME",
+            "full, tied, diag, spherical, EII ... VVV, a list of them, or all.  "
+            "[default: full for one K, all for a range]",
         ),
     ] = None,
-    weights: Annotated[
-        str | None, typer.Option(help="The column that tells how often each row occurs.")
-    ] = None,
+    weights: Annotated[str | None, _text("COL", "How often each row occurs.")] = None,
+    hmm: Annotated[
+        bool, typer.Option("--hmm", help="The rows follow each other: fit a hidden Markov model.")
+    ] = False,
+    groups: Groups = None,
     criterion: Annotated[
-        str, typer.Option(help="What chooses among models: bic, icl, aic or heldout.")
+        str, _text("NAME", "What chooses among models: bic, icl, aic or heldout.  [default: bic]")
     ] = "bic",
     prior: Annotated[
         bool, typer.Option("--prior", help="A MAP fit, for few rows with many columns.")
     ] = False,
-    seed: Annotated[int, typer.Option(min=0, help="The seed of the search over starts.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed of the search.")] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    separator: Annotated[str | None, typer.Option(help="Between cells, such as ; or tab.")] = None,
-    decimal: Annotated[str | None, typer.Option(help="The decimal mark: . or ,")] = None,
-    header: Annotated[bool | None, typer.Option(help="Whether the columns have names.")] = None,
-    encoding: Annotated[str | None, typer.Option(help="Such as utf-8 or windows-1252.")] = None,
+    report: Annotated[str | None, _text("FILE", "Write an HTML page about the fit.")] = None,
+    assignments: Annotated[
+        str | None, _text("FILE", "Write the rows with their classes: .csv, .tsv or .parquet.")
+    ] = None,
+    save: Annotated[str | None, _text("FILE", "Write the model, for the other commands.")] = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    header: Header = None,
+    encoding: Encoding = None,
 ) -> None:
-    """Fit a mixture to a table, and describe its classes.
+    """Fit a mixture or an HMM to a table, and describe its classes."""
+    with reporting() as voice:
+        from minorant.cli import applying, fitting, inputs, writing
+        from minorant.cli import report as page
 
-    The exit code is 0 for a converged fit, 1 for one that is degenerate or did not converge, and 2
-    for bad input.
-    """
-    with reporting():
-        from minorant.cli import fitting, inputs
-
-        layout = {
-            "separator": separator,
-            "decimal": decimal,
-            "header": header,
-            "encoding": encoding,
-        }
         sizes = inputs.parse_sizes(k)
-        dataset = inputs.load(data, columns, weights, family or [], layout)
-        fitted = fitting.fit(dataset, sizes, covariance, criterion, prior, seed)
+        if writing.STDOUT in (assignments, save, report):
+            raise ValueError("standard output is for the summary: give each output a file")
+        writing.check_targets([data], assignments, save, report)
+        roles = inputs.Roles(columns, family or [], formula, covariates, weights, groups, hmm)
+        dataset = inputs.load(data, roles, _layout(context), voice)
+        options = {"prior": prior or None, "random_state": seed}
+        fitted = fitting.fit(dataset, sizes, covariance, criterion, voice, **options)
+        with writing.drafts(assignments, save, report) as (rows_path, model_path, page_path):
+            if assignments:
+                copy = writing.Copy.of(dataset.sheet, assignments)
+                applying.with_classes(copy, fitted.model, dataset.unweighted).write(rows_path)
+            if model_path:
+                fitted.model.save(model_path)
+            if page_path:
+                page_path.write_text(page.report(fitted, data), encoding="utf-8")
         print(fitted.as_json() if as_json else fitted.as_text())
-    raise typer.Exit(0 if fitted.model.converged_ else 1)
+    raise typer.Exit(0 if fitted.model.converged_ else FAILED_FIT)
+
+
+@app.command()
+def predict(
+    context: typer.Context,
+    model: Model,
+    data: Data,
+    output: Output = "-",
+    groups: Groups = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    header: Header = None,
+    encoding: Encoding = None,
+) -> None:
+    """Add each row's likeliest class, and the probability of each."""
+    with reporting() as voice:
+        from minorant.cli import applying, writing
+
+        writing.check_targets([model, data], output)
+        fitted = minorant.load(model)
+        optional = applying.responses(fitted)
+        given = applying.read(fitted, data, groups, _layout(context), voice, optional)
+        applying.predict(fitted, given, output).deliver(output)
+
+
+@app.command()
+def impute(
+    context: typer.Context,
+    model: Model,
+    data: Data,
+    output: Output = "-",
+    draws: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="M", help="Write M copies with cells drawn at random."),
+    ] = None,
+    seed: Seed = None,
+    groups: Groups = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    header: Header = None,
+    encoding: Encoding = None,
+) -> None:
+    """Fill in missing cells with their means or likeliest levels."""
+    with reporting() as voice:
+        from minorant.cli import applying, writing
+
+        writing.check_targets([model, data], output)
+        fitted = minorant.load(model)
+        given = applying.read(fitted, data, groups, _layout(context), voice)
+        applying.impute(fitted, given, output, draws, seed).deliver(output)
+
+
+@app.command()
+def sample(
+    context: typer.Context,
+    model: Model,
+    n: Annotated[
+        int | None,
+        typer.Option(
+            "-n", "--rows", min=1, metavar="N", help="[default: 100, or 1 for each row of --given]"
+        ),
+    ] = None,
+    output: Output = "-",
+    seed: Seed = None,
+    given: Annotated[
+        str | None, _text("DATA", "The covariates, predictors or trials to draw rows for.")
+    ] = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    header: Header = None,
+    encoding: Encoding = None,
+) -> None:
+    """Draw new rows from a model."""
+    with reporting() as voice:
+        from minorant.cli import applying, writing
+
+        writing.check_targets([model, *filter(None, [given])], output)
+        fitted, known = minorant.load(model), None
+        if given:
+            optional = applying.described(fitted)
+            known = applying.read(fitted, given, None, _layout(context), voice, optional)
+        applying.sample(fitted, n or (1 if given else 100), known, output, seed).deliver(output)

@@ -26,6 +26,14 @@ def as_family(given: Any) -> Family:
     """A family from itself, its class, or its name in snake case."""
     if isinstance(given, Family):
         return given
+    given = family_class(given)
+    if needed := [p.name for p in signature(given).parameters.values() if p.default is p.empty]:
+        call = f"{given.__name__}({', '.join(f'{name}=...' for name in needed)})"
+        raise ValueError(f"the family needs arguments: pass minorant.families.{call}")
+    return given()
+
+
+def family_class(given: Any) -> type[Family]:
     exported = {_snake_case(name): getattr(families, name) for name in families.__all__}
     known = {name: kind for name, kind in exported.items() if Family in kind.__mro__[1:]}
     if isinstance(given, str):
@@ -33,10 +41,7 @@ def as_family(given: Any) -> Family:
         given = alike.get(given.lower().replace("_", ""), given)
     if not (isinstance(given, type) and issubclass(given, Family)):
         raise ValueError(f"{given!r} is no family. The families are: {', '.join(known)}")
-    if needed := [p.name for p in signature(given).parameters.values() if p.default is p.empty]:
-        call = f"{given.__name__}({', '.join(f'{name}=...' for name in needed)})"
-        raise ValueError(f"the family needs arguments: pass minorant.families.{call}")
-    return given()
+    return given
 
 
 def name_of_family(family: Family) -> str:
@@ -68,6 +73,7 @@ def choose_family(
     free = [j for j in range(len(columns)) if j not in spared]
     if not free:
         raise ValueError("every column of X is a covariate, which leaves nothing to fit")
+    parts: dict[Hashable, Part]
     if is_one:
         family = as_family(given)
         own = positions_of(own_columns(family), columns, f"the {family.title} family") or [

@@ -20,6 +20,11 @@ class Line(NamedTuple):
     values: Array  # (K,)
     is_level: bool
 
+    @property
+    def is_share(self) -> bool:
+        """That of a level, or a model's own probability, such as that of a transition."""
+        return self.is_level or (not self.what and bool((abs(self.values - 0.5) <= 0.5).all()))
+
 
 def as_lines(labelled: Sequence[tuple[str, Array]], columns: Sequence[str]) -> list[Line]:
     """Take apart the labels of `Family.describe`. Lines of one column stay together."""
@@ -45,7 +50,7 @@ def profile_rows(lines: Sequence[Line]) -> list[list[str]]:
         for i, line in enumerate(group):
             label = f"{'' if i else column:{width}}  {line.what}"
             digits = 3 if line.what == "sd" else _DIGITS
-            texts = fractions(line.values) if line.is_level else numbers(line.values, digits)
+            texts = fractions(line.values) if line.is_share else numbers(line.values, digits)
             rows.append([label, *texts])
     if pairs:
         rows.append(["correlation", *[""] * len(pairs[0].values)])

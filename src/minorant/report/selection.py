@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from minorant.report.canvas import INK, add_legend, axes, look
 from minorant.report.summary import Text, format_table
 
 Record = dict[str, Any]
 
 _LABELS = {"bic": "BIC", "icl": "ICL", "aic": "AIC", "heldout": "held-out deviance"}
-_MARKERS = "osD^v<>"
+_COLOURED = 5  # lines; the others are grey
 
 
 def _options(record: Record) -> dict[str, str]:
@@ -19,7 +20,10 @@ def _options(record: Record) -> dict[str, str]:
     return {name: str(record[name]) for name in names[1 : names.index("loglik")]}
 
 
-def summarize_selection(records: Sequence[Record], criterion: str, n_shown: int) -> Text:
+def selection_table(
+    records: Sequence[Record], criterion: str, n_shown: int
+) -> tuple[str, list[list[str]]]:
+    """A title, and rows of text with a header."""
     label, best = _LABELS[criterion], records[0][criterion]
     header = ["K", *_options(records[0]), "log-likelihood", "parameters", label, "Δ"]
     table = [[*header, "entropy", "smallest", "status"]]
@@ -34,29 +38,42 @@ def summarize_selection(records: Sequence[Record], criterion: str, n_shown: int)
         table.append([str(record["n_components"]), *options, *figures, record["status"]])
     shown = f"The best {n_shown} of {len(records)}" if len(records) > n_shown else len(records)
     title = f"{shown} models by {label} (lower is better; regular fits come first)"
+    return title, table
+
+
+def summarize_selection(records: Sequence[Record], criterion: str, n_shown: int) -> Text:
+    title, table = selection_table(records, criterion, n_shown)
     return Text("\n".join([title, *format_table(table)]))
 
 
 def plot_criterion(records: Sequence[Record], criterion: str, ax: Any) -> Any:
-    from matplotlib import pyplot, style, ticker
-
-    if ax is None:
-        ax = pyplot.subplots(figsize=(7.5, 4.5), layout="constrained")[1]
-    lines = defaultdict(list)
+    """Of many lines, only the best few get a colour. `records` have the best first."""
+    ax, lines = axes(ax), defaultdict(list)
     for record in records:
         is_regular = record["status"] != "degenerate"
         score = record[criterion] if is_regular else math.nan
         lines[", ".join(_options(record).values())].append((record["n_components"], score))
-    colours = style.library["tableau-colorblind10"]["axes.prop_cycle"].by_key()["color"]
+    grey: dict[str, Any] = {"color": "#B8BDC4", "linewidth": 0.8, "marker": ".", "markersize": 3}
+    entries = []
     for i, (name, points) in enumerate(lines.items()):
-        look = {"color": colours[i % len(colours)], "marker": _MARKERS[i % len(_MARKERS)]}
-        ax.plot(*zip(*sorted(points), strict=True), label=name, markersize=4, linewidth=1, **look)
+        style = look(i) | {"markersize": 4.5, "linewidth": 1.3} if i < _COLOURED else grey
+        ax.plot(*zip(*sorted(points), strict=True), label=name, zorder=2 - i / len(lines), **style)
+        entries += [(name, style)] if name and i < _COLOURED else []
+    if len(lines) > _COLOURED:
+        entries.append((f"{len(lines) - _COLOURED} more", grey))
     best = records[0]
-    ring = {"s": 160, "facecolors": "none", "edgecolors": "black", "zorder": 3}
-    ax.scatter(best["n_components"], best[criterion], label="chosen", **ring)
-    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    ring = {"marker": "o", "markersize": 12, "fillstyle": "none", "color": INK, "linestyle": ""}
+    ax.plot(best["n_components"], best[criterion], label="chosen", zorder=3, **ring)
+    _leave_out_the_worst(ax, [record[criterion] for record in records], best[criterion])
+    ax.locator_params("x", integer=True, min_n_ticks=1)
+    ax.ticklabel_format(axis="y", style="plain", useOffset=False)
     ax.set(xlabel="number of components", ylabel=f"{_LABELS[criterion]} (lower is better)")
-    legend = ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    add_legend(ax, [*entries, ("chosen", ring)])
     return ax
+
+
+def _leave_out_the_worst(ax: Any, scores: Sequence[float], best: float) -> None:
+    """A few hopeless models would flatten the differences that decide."""
+    gaps = sorted(score - best for score in scores if score > best)
+    if len(gaps) > 20 and gaps[-1] > 2 * (reach := 2 * gaps[len(gaps) // 2]):
+        ax.set_ylim(best - 0.06 * reach, best + reach)

@@ -40,7 +40,7 @@ class Description:
 def summarize(description: Description) -> Text:
     parts = [description.title]
     for title, columns in description.families:
-        parts += _wrapped(f"  {title}: ", columns)
+        parts += wrapped(f"  {title}: ", columns)
     if result := description.result:
         n_parameters, n_rows = description.n_parameters, description.n_rows
         parts += [
@@ -48,7 +48,7 @@ def summarize(description: Description) -> Text:
             f"log-likelihood {result.loglik:.3f}, "
             f"BIC {bic(result.loglik, n_parameters, n_rows):.3f}, "
             f"AIC {aic(result.loglik, n_parameters):.3f}",
-            _outcome(result),
+            describe_outcome(result),
         ]
     weights, table = description.weights, [[description.heading, *description.classes]]
     if weights is not None:
@@ -57,13 +57,13 @@ def summarize(description: Description) -> Text:
     if weights is not None and any(found := traits(description.lines, weights)):
         parts += ["", "What sets each component apart"]
         for name, words in zip(description.classes, found, strict=True):
-            parts += _wrapped(f"  {name}: ", words or ["nothing much"])
-    if notes := [*description.notices, *_doubts(result)]:
+            parts += wrapped(f"  {name}: ", words or ["nothing much"])
+    if notes := [*description.notices, *doubts(result)]:
         parts += ["", *(f"Note: {printable(note)}." for note in notes)]
     return Text("\n".join(parts))
 
 
-def _wrapped(lead: str, entries: Sequence[str]) -> list[str]:
+def wrapped(lead: str, entries: Sequence[str]) -> list[str]:
     """A list after `lead`, broken only between entries."""
     lines = [printable(lead) + printable(entries[0])]
     for entry in map(printable, entries[1:]):
@@ -74,7 +74,7 @@ def _wrapped(lead: str, entries: Sequence[str]) -> list[str]:
     return lines
 
 
-def _outcome(result: Result) -> str:
+def describe_outcome(result: Result) -> str:
     steps = f"{result.n_iter} step{'s' * (result.n_iter != 1)}"
     outcome = {
         "converged": f"converged in {steps}",
@@ -87,7 +87,7 @@ def _outcome(result: Result) -> str:
     return outcome
 
 
-def _doubts(result: Result | None) -> list[str]:
+def doubts(result: Result | None) -> list[str]:
     if result is None:
         return []
     discarded = [describe_discarded(result.discarded)] if result.discarded else []

@@ -5,12 +5,12 @@
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from minorant.cli.reading.cells import typed
+from minorant.cli.reading.cells import Column, Grid, as_labels, typed
 from minorant.cli.reading.delimited import Options
 from minorant.cli.reading.formats import read_grid
 from minorant.cli.reading.layout import column_names, without_sums, without_totals
@@ -18,16 +18,23 @@ from minorant.cli.reading.layout import column_names, without_sums, without_tota
 
 @dataclass(frozen=True)
 class Sheet:
-    """A file's typed columns, and what was skipped or assumed to get them."""
+    """A file's typed columns, and what was skipped or assumed to get them.
+
+    `positions` gives the place of each column in `grid`, whose first rows are those of `table`.
+    """
 
     table: pa.Table
     notices: list[str]
+    grid: Grid
+    positions: dict[str, int]
 
 
 def read_table(
     path: str,
     columns: Sequence[str] | None = None,
     *,
+    optional: Sequence[str] = (),
+    levels: Mapping[str, Sequence[str]] | None = None,
     separator: str | None = None,
     decimal: str | None = None,
     header: bool | None = None,
@@ -36,21 +43,40 @@ def read_table(
     """Read a CSV, TSV, Parquet or xlsx file, or standard input if `path` is "-".
 
     Only `columns` are checked and returned, in that order and under the file's own names.
+    The `optional` ones among them may be absent.
+    Those in `levels` are labels, whatever they look like, and take the spellings given there.
     An option left at None is found from the file. Every failure is a ValueError.
     """
     options = Options("\t" if separator in ("tab", r"\t") else separator, decimal, header, encoding)
     notices: list[str] = []
+    known = {folded(name): own for name, own in (levels or {}).items()}
+
+    def column(name: str, j: int) -> Column:
+        if folded(name) not in known:
+            return typed(grid, j, name, notices)
+        cells = grid.table if grid.table.column(j).type == "string" else grid.written()
+        text = cells.column(j)[: len(grid.table)].cast(pa.string())
+        return as_labels(text, name, notices, known[folded(name)])
+
     try:
         grid = without_totals(read_grid(path, options, notices), notices)
         if not grid.table.num_rows:
             raise ValueError("there are no rows of data")
         names = column_names(grid.table, notices, keep_row_names=columns is not None)
-        chosen = list(_choose(columns, names))
-        table = pa.table({names[j]: typed(grid, j, names[j], notices) for j in chosen})
+        if columns is not None:
+            absent = set(map(folded, optional)) - set(map(folded, names.values()))
+            columns = [name for name in columns if folded(name) not in absent]
+        positions = {names[j]: j for j in _choose(columns, names)}
+        table = pa.table({name: column(name, j) for name, j in positions.items()})
     except (OSError, ValueError, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or error
         raise ValueError(f"{'standard input' if path == '-' else path}: {cause}") from error
-    return Sheet(without_sums(table, grid, notices), notices)
+    return Sheet(without_sums(table, grid, notices), notices, grid, positions)
+
+
+def folded(name: str) -> str:
+    """A column's name without the case and spaces that users need not type."""
+    return " ".join(name.split()).casefold()
 
 
 def _choose(columns: Sequence[str] | None, names: dict[int, str]) -> Iterator[int]:

@@ -2,12 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
 from statistics import mode
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -42,6 +42,14 @@ Column: TypeAlias = pa.ChunkedArray
 Places = Sequence[int] | np.ndarray
 
 
+class Dialect(NamedTuple):
+    """How a file is written, so that a copy can be written alike."""
+
+    separator: str = ","
+    decimal: str = "."
+    has_mark: bool = False  # of byte order, without which Excel would not take it for UTF-8
+
+
 @dataclass(frozen=True)
 class Grid:
     """A table whose text is not yet interpreted, and where its rows came from."""
@@ -51,6 +59,8 @@ class Grid:
     unit: str  # what those numbers count: "line" or "row"
     decimal: str | None  # the user's decimal mark
     usual: str | None  # the mark that settles 1.234 and 1,234, if the file shows one
+    written: Callable[[], pa.Table]  # the same rows, with each cell as it stands in the file
+    dialect: Dialect
 
     def refuse(self, where: Column, text: Column, name: str, cause: str) -> None:
         """Raise for the first cell of `text` that `where` marks, if it marks any."""
@@ -110,7 +120,7 @@ def _from_text(text: Column, grid: Grid, name: str, notices: list[str]) -> Colum
             return _numbers(_trimmed(text), usual, grid, name, notices)
     if len(text) > 100 * SAMPLE and len(forms) > 0.95 * len(sample) > 0:  # too varied for labels
         return text if all(cell == cell.strip() for cell in written) else _trimmed(text)
-    return _labels(text, name, notices)
+    return as_labels(text, name, notices)
 
 
 def _numbers(
@@ -166,25 +176,30 @@ def _dates(text: Column, grid: Grid, name: str, notices: list[str]) -> Column:
     return dates if any(":" in f for f in used) else dates.cast(pa.date32())
 
 
-def _labels(text: Column, name: str, notices: list[str]) -> Column:
-    """Give labels that differ only in case, spaces or Unicode form their commonest spelling."""
+def as_labels(text: Column, name: str, notices: list[str], known: Sequence[str] = ()) -> Column:
+    """Give labels that differ only in case, spaces or Unicode form one spelling.
+
+    That is the `known` one, or else the commonest.
+    """
     distinct, counts = pc.value_counts(text).flatten()
     written = distinct.to_pylist()
     tidy = [unicodedata.normalize("NFC", (cell or "").strip().strip("\0")) for cell in written]
     ranked = pc.array_sort_indices(counts, order="descending").to_pylist()
-    labels = [tidy[i] for i in ranked if tidy[i] not in MISSING]
+    labels = [*known, *(tidy[i] for i in ranked if tidy[i] not in MISSING)]
     genotypes = all(re.fullmatch(r"((.)/?\2)+", label.lower()) for label in labels)  # AA, Aa, aa
     commonest: dict[str, str] = {}
     spelling = {}
     for label in labels:
         key = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
         spelling[label] = commonest.setdefault(label if genotypes else key, label)
+    spelling |= {label: label for label in known}
     if merged := [f"{old!r} as {new!r}" for old, new in spelling.items() if old != new]:
         more = f" and {len(merged) - 3} more like these" * (len(merged) > 3)
         notices.append(f"Column {name!r}: read {', '.join(merged[:3])}{more}.")
     if (final := [spelling.get(label) for label in tidy]) != written:
         text = _trimmed(_strings(final)).take(pc.index_in(text, value_set=distinct))
-    return text.cast(pa.bool_()) if commonest and commonest.keys() <= {"true", "false"} else text
+    are_truths = commonest and commonest.keys() <= {"true", "false"} and not known
+    return text.cast(pa.bool_()) if are_truths else text
 
 
 def _strings(cells: Sequence[str | None]) -> pa.Array:

@@ -3,18 +3,19 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
-from minorant.cli.reading.cells import MISSING, Grid, Places
+from minorant.cli.reading.cells import MISSING, Dialect, Grid, Places
 from minorant.cli.reading.layout import Layout, Rows, find_decimal, find_layout, find_separator
 
 HEAD_BYTES, HEAD_ROWS = 1 << 20, 400  # the part of a file that shows its layout
@@ -34,6 +35,14 @@ class Options:
             raise ValueError(f"--decimal must be '.' or ',', not {self.decimal!r}")
 
 
+class Body(NamedTuple):
+    """The rows of data, as `Grid` holds them."""
+
+    table: pa.Table
+    places: Places
+    written: Callable[[], pa.Table]
+
+
 def from_text(raw: pa.Buffer, options: Options, notices: list[str]) -> Grid:
     """The grid of a UTF-8 file."""
     lines = bytes(raw[:HEAD_BYTES]).splitlines(keepends=True)[:HEAD_ROWS] or [b""]
@@ -43,25 +52,25 @@ def from_text(raw: pa.Buffer, options: Options, notices: list[str]) -> Grid:
     layout = find_layout(head, options.header, "line", notices)
     usual = options.decimal or find_decimal(head[layout.start :])
     mark = usual or ("," if separator == ";" and len(layout.names) > 1 else ".")
-    table = None
+    body = None
     if separator != " " and not any(f'{separator} "' in text for text in texts):
         with suppress(pa.ArrowInvalid):  # tidying either mends the rows or names the bad one
-            body = raw[sum(map(len, lines[: layout.start])) :]
-            table, places = _regular(body, separator, mark, layout)
-    if table is None:
-        table, places = _tidied(_rows(raw, separator), mark, layout)
+            body = _regular(raw[sum(map(len, lines[: layout.start])) :], separator, mark, layout)
+    table, places, written = body or _tidied(_rows(raw, separator), mark, layout)
     if len(layout.names) == 1 and len(table) and (gaps := places[-1] - layout.start - len(table)):
         notices.append(
             f"Skipped {gaps} empty line(s). Write NA in them if they are missing values."
         )
-    return Grid(table, places, "line", options.decimal, usual)
+    dialect = Dialect(separator, mark)
+    return Grid(table, places, "line", options.decimal, usual, written, dialect)
 
 
 def from_rows(rows: Rows, options: Options, notices: list[str]) -> Grid:
     """The grid of a spreadsheet's rows."""
     layout = find_layout(rows[:HEAD_ROWS], options.header, "row", notices)
-    table, places = _tidied(rows, options.decimal or ".", layout)
-    return Grid(table, places, "row", options.decimal, options.decimal)
+    dialect = Dialect(decimal=options.decimal or ".", has_mark=True)
+    table, places, written = _tidied(rows, dialect.decimal, layout)
+    return Grid(table, places, "row", options.decimal, options.decimal, written, dialect)
 
 
 def owned(data: bytes) -> pa.Buffer:
@@ -71,9 +80,10 @@ def owned(data: bytes) -> pa.Buffer:
     return sink.getvalue()
 
 
-def _regular(body: pa.Buffer, separator: str, mark: str, layout: Layout) -> tuple[pa.Table, Places]:
+def _regular(body: pa.Buffer, separator: str, mark: str, layout: Layout) -> Body:
     """Read a body that has one row to a line, or raise ArrowInvalid."""
     table = _parse(body, mark, layout, delimiter=separator)
+    written = partial(_parse, body, None, layout, delimiter=separator)
     chunks = (
         chunk for column in table.columns if column.type == "string" for chunk in column.chunks
     )
@@ -81,11 +91,11 @@ def _regular(body: pa.Buffer, separator: str, mark: str, layout: Layout) -> tupl
         raise pa.ArrowInvalid("a cell spans lines")
     places = range(layout.start + 1, layout.start + 1 + len(table))
     if not all(column.null_count for column in table.columns):
-        return table, places
+        return Body(table, places, written)
     # Arrow reads both "NA,NA" and "," as nulls, but only the first is an observation.
     nulls = pc.indices_nonzero(reduce(pc.and_, map(pc.is_null, table.columns)))
     if not len(nulls):
-        return table, places
+        return Body(table, places, written)
     edges = np.r_[0, np.flatnonzero(np.frombuffer(body, np.uint8)[:-1] == ord("\n")) + 1, len(body)]
     if len(edges) != len(table) + 1:
         raise pa.ArrowInvalid("some lines end in a bare carriage return")
@@ -93,12 +103,16 @@ def _regular(body: pa.Buffer, separator: str, mark: str, layout: Layout) -> tupl
     filler = f" \t\r\n{separator}" + '"' * (table.num_columns > 1)
     rest = pc.binary_length(pc.ascii_trim(lines.take(nulls), filler))
     empty = nulls.filter(pc.invert(rest.cast(pa.bool_()))).to_pylist()
-    runs = zip([-1, *empty], [*empty, len(table)], strict=True)
-    table = pa.concat_tables(table[above + 1 : below] for above, below in runs)
-    return table, np.delete(np.arange(places.start, places.stop), empty) if empty else places
+    runs = list(zip([-1, *empty], [*empty, len(table)], strict=True))
+
+    def filled(rows: pa.Table) -> pa.Table:
+        return pa.concat_tables(rows[above + 1 : below] for above, below in runs)
+
+    kept = np.delete(np.arange(places.start, places.stop), empty) if empty else places
+    return Body(filled(table), kept, lambda: filled(written()))
 
 
-def _tidied(rows: Iterable[list[str]], mark: str, layout: Layout) -> tuple[pa.Table, Places]:
+def _tidied(rows: Iterable[list[str]], mark: str, layout: Layout) -> Body:
     width = len(layout.names)
     needed = max((j + 1 for j, name in enumerate(layout.names) if name), default=width)
     out, places = io.StringIO(), []
@@ -114,18 +128,20 @@ def _tidied(rows: Iterable[list[str]], mark: str, layout: Layout) -> tuple[pa.Ta
             places.append(line)
     if not places:
         raise ValueError("there are no rows of data")
-    return _parse(owned(out.getvalue().encode()), mark, layout, newlines_in_values=True), places
+    parse = partial(_parse, owned(out.getvalue().encode()), layout=layout, newlines_in_values=True)
+    return Body(parse(mark), places, partial(parse, None))
 
 
-def _parse(body: pa.Buffer, mark: str, layout: Layout, **dialect: object) -> pa.Table:
+def _parse(body: pa.Buffer, mark: str | None, layout: Layout, **dialect: object) -> pa.Table:
+    """With no decimal `mark`, every cell stays the text that it is."""
     keys = [str(j) for j in range(len(layout.names))]
     convert = ConvertOptions(
-        column_types={keys[j]: pa.string() for j in layout.coded},
+        column_types=dict.fromkeys([keys[j] for j in layout.coded] if mark else keys, pa.string()),
         null_values=[*MISSING, *(" " * n for n in range(1, 9))],
-        strings_can_be_null=True,
+        strings_can_be_null=bool(mark),
         true_values=["TRUE", "True", "true"],
         false_values=["FALSE", "False", "false"],
-        decimal_point=mark,
+        decimal_point=mark or ".",
     )
     read = ReadOptions(column_names=keys, block_size=max(1 << 20, 1024 * len(keys)))
     parse = ParseOptions(ignore_empty_lines=False, **dialect)

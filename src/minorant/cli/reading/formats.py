@@ -3,12 +3,13 @@
 import io
 import sys
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import chardet
 import pyarrow as pa
 
-from minorant.cli.reading.cells import Grid
+from minorant.cli.reading.cells import Dialect, Grid
 from minorant.cli.reading.delimited import HEAD_BYTES, Options, from_rows, from_text, owned
 from minorant.cli.reading.layout import Rows, check_width
 
@@ -29,7 +30,8 @@ def read_grid(path: str, options: Options, notices: list[str]) -> Grid:
         parquet = ParquetFile(pa.BufferReader(raw))
         check_width(len(parquet.schema_arrow))
         table = parquet.read()
-        return Grid(table, range(1, len(table) + 1), "row", options.decimal, options.decimal)
+        places, mark = range(1, len(table) + 1), options.decimal
+        return Grid(table, places, "row", mark, mark, lambda: table, Dialect())
     if head.startswith(b"PK\3\4"):
         return from_rows(_workbook(bytes(raw), options.decimal or ".", notices), options, notices)
 
@@ -44,7 +46,9 @@ def read_grid(path: str, options: Options, notices: list[str]) -> Grid:
             raw = owned(str(raw, encoding).encode())
         except (LookupError, UnicodeError) as error:
             raise ValueError(f"{error}. Give the right --encoding") from error
-    return from_text(raw[3:] if bytes(raw[:3]) == "\ufeff".encode() else raw, options, notices)
+    grid = from_text(raw[3:] if bytes(raw[:3]) == "\ufeff".encode() else raw, options, notices)
+    has_mark = encoding not in ("ascii", "utf-8")
+    return replace(grid, dialect=grid.dialect._replace(has_mark=has_mark))
 
 
 def _workbook(raw: bytes, decimal: str, notices: list[str]) -> Rows:

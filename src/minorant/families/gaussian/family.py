@@ -281,7 +281,7 @@ class Gaussian(Family):
         if form is FULL and len(names) <= _MAX_CORRELATED:
             for i, j in combinations(np.flatnonzero(spread.all(axis=0)).tolist(), 2):
                 correlations = params["covariances"][:, i, j] / (spread[:, i] * spread[:, j])
-                lines.append((f"{names[i]} ~ {names[j]}: correlation", correlations.round(3)))
+                lines.append((f"{names[i]} ~ {names[j]}: correlation", correlations))
         return lines
 
     def sample(self, params: Params, labels: Array, rng: np.random.Generator) -> Array:

@@ -1,0 +1,160 @@
+"""Write the user's rows back, with cells filled in or columns added."""
+
+import csv
+import io
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from minorant.cli.reading import Sheet, folded
+from minorant.cli.reading.cells import NUMBER, QUANTITY, Column, Dialect
+from minorant.data.frames import are_whole
+from minorant.params.trees import Array
+from minorant.report.files import replacing
+
+STDOUT = "-"
+_BATCH_CELLS = 500_000
+_SEPARATORS = {".tsv": "\t", ".tab": "\t"}
+_FORMULA = r"^\s*[-+=@]"
+_SIGNED = rf"^\s*(?:(?:{NUMBER['.']}|{NUMBER[',']})\s?[\pL%€°]{{0,8}}|[-+]|(?i:-nan))\s*$"
+
+
+def check_targets(inputs: Sequence[str], table: str | None, *others: str | None) -> None:
+    """Refuse, before any long work, paths that cannot be written or that would lose data."""
+    if table and Path(table).suffix.lower() in (".xlsx", ".xls", ".ods", ".gz", ".zip"):
+        raise ValueError(f"{table}: tables are written as .csv, .tsv or .parquet")
+    targets = [Path(name) for name in (table, *others) if name and name != STDOUT]
+    for i, target in enumerate(targets):
+        if target.is_dir():
+            raise ValueError(f"{target} is a folder. Give the name of a file")
+        if target.exists() and not target.is_file():
+            continue  # a device or a pipe
+        if not (folder := target.resolve().parent).is_dir():
+            raise ValueError(f"{target} cannot be written: there is no folder {target.parent}")
+        if not all(os.access(path, os.W_OK) for path in (folder, target) if path.exists()):
+            raise ValueError(f"{target} cannot be written: permission denied")
+        if any(_is_same(source, target) for source in inputs):
+            raise ValueError(f"{target} is an input, and is never overwritten. Give another name")
+        if any(target.resolve() == other.resolve() for other in targets[:i]):
+            raise ValueError(f"{target} is given for two outputs")
+
+
+def _is_same(source: str, target: Path) -> bool:
+    with suppress(OSError):
+        found = os.fstat(sys.stdin.fileno()) if source == "-" else Path(source).stat()
+        return os.path.samestat(found, target.stat())
+    return False
+
+
+@contextmanager
+def drafts(*targets: str | None) -> Iterator[list[Path | None]]:
+    """A temporary path for each target that is a file. None is moved until all are written."""
+    with ExitStack() as stack:
+        yield [
+            stack.enter_context(replacing(target)) if target and target != STDOUT else None
+            for target in targets
+        ]
+
+
+@dataclass(frozen=True)
+class Copy:
+    """A table on its way to a file with this `suffix`."""
+
+    table: pa.Table
+    dialect: Dialect
+    suffix: str
+
+    @classmethod
+    def of(cls, sheet: Sheet, target: str) -> Self:
+        """All the columns of a file: as they are written there, or typed if they go to Parquet."""
+        suffix, table = Path(target).suffix.lower(), sheet.grid.table
+        if suffix != ".parquet":
+            table = sheet.grid.written()
+        table = table[: len(sheet.table)]
+        if not any(table.column_names):
+            table = table.rename_columns([f"column{j + 1}" for j in range(table.num_columns)])
+        for name, j in sheet.positions.items() if suffix == ".parquet" else ():
+            if table.column(j).type == "string":
+                table = table.set_column(j, name, sheet.table[name])
+        return cls(table, sheet.grid.dialect, suffix)
+
+    def with_columns(self, columns: Mapping[str, Array]) -> Self:
+        """New columns at the end. They all get a prefix if one's name is taken."""
+        table, taken, prefix = self.table, set(map(folded, self.table.column_names)), ""
+        while any(prefix + name in taken for name in columns):
+            prefix += "new_"
+        for name, values in columns.items():
+            table = table.append_column(prefix + name, pa.array(values))
+        return replace(self, table=table)
+
+    def with_cells(self, j: int, gaps: Array, values: Array) -> Self:
+        """`values` in the cells of column j that `gaps` marks."""
+        old, new = self.table.column(j).combine_chunks(), pa.array(values)
+        if pa.types.is_dictionary(old.type):
+            old = old.dictionary_decode()
+        if old.type in ("string", "large_string"):
+            new = _with_unit(self._text(new), old.filter(~gaps)) if values.dtype == float else new
+        elif values.dtype == float and not (pa.types.is_floating(old.type) or are_whole(values)):
+            old = old.cast(pa.float64(), safe=False)
+        elif old.null_count == len(old):
+            old = pa.nulls(len(old), new.type)
+        filled = pc.replace_with_mask(old, pa.array(gaps), new.cast(old.type))
+        return replace(self, table=self.table.set_column(j, self.table.field(j).name, filled))
+
+    def deliver(self, target: str) -> None:
+        with drafts(target) as (path,):
+            self.write(path)
+
+    def write(self, path: Path | None) -> None:
+        """To standard output if there is no path."""
+        if path and self.suffix == ".parquet":
+            from pyarrow.parquet import write_table
+
+            with path.open("wb") as file:
+                write_table(self.table, file)
+            return
+        separator = _SEPARATORS.get(self.suffix, self.dialect.separator.strip(" ") or ",")
+        with path.open("wb") if path else nullcontext(sys.stdout.buffer) as file:
+            if path and self.dialect.has_mark:
+                file.write("\ufeff".encode())
+            for rows in self._batches():
+                text = io.StringIO()
+                csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
+                file.write(text.getvalue().encode())
+
+    def _batches(self) -> Iterator[Iterable[Sequence[str]]]:
+        yield [_inert(pa.array(self.table.column_names)).to_pylist()]
+        for batch in self.table.to_batches(max(_BATCH_CELLS // self.table.num_columns, 1)):
+            columns = (self._text(column).to_numpy(zero_copy_only=False) for column in batch)
+            yield zip(*columns, strict=True)
+
+    def _text(self, column: Column) -> Column:
+        if pa.types.is_floating(column.type):
+            return pc.replace_substring(column.cast(pa.string()), ".", self.dialect.decimal)
+        try:
+            return _inert(column.cast(pa.string()))
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            raise ValueError(f"a column holds {column.type}. Write to a .parquet file") from None
+
+
+def _inert(text: Column) -> Column:
+    """An apostrophe before each cell that a spreadsheet would run as a formula."""
+    if not pc.any(pc.match_substring_regex(text, rf"{_FORMULA}|\r")).as_py():
+        return text
+    text = pc.replace_substring_regex(text, r"\r\n?", "\n")  # `csv` leaves a bare \r unquoted
+    formulas = pc.and_not(*(pc.match_substring_regex(text, p) for p in (_FORMULA, _SIGNED)))
+    return pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text)
+
+
+def _with_unit(numbers: Column, others: Column) -> Column:
+    """Numbers with the unit, such as $ or mm, that the other cells of their column have."""
+    match = QUANTITY.fullmatch(others[0].as_py().strip()) if len(others) else None
+    before, after = match.groups() if match else ("", "")
+    return pc.binary_join_element_wise(before, numbers, after, "")
