@@ -11,6 +11,7 @@ from minorant.data.convert import as_table, positions_in
 from minorant.data.filling import with_cells
 from minorant.data.frames import as_frame, decode, decoded_rows, names_in
 from minorant.data.labels import read_labels
+from minorant.data.large.opening import as_cells, as_source
 from minorant.data.table import Table
 from minorant.engine.fit import check_count, generator
 from minorant.engine.fixed import holding
@@ -40,7 +41,7 @@ class FittedMixture(Estimator):
 
         It lets a fitted estimator stand for its model in `em`, `decompose`, `infer` and the like.
         """
-        table = self._table(X, sample_weight)
+        table = self._source(X, sample_weight)
         if labels is not None:
             known, classes = read_labels(labels, table.n_rows, self._model.n_components)
             if list(classes) != list(getattr(self, "classes_", classes)):
@@ -65,23 +66,28 @@ class FittedMixture(Estimator):
         with self._working():
             return infer(*self.bind(X, sample_weight, labels), self.params_, kind=kind, **options)
 
+    def _source(self, X: Any, sample_weight: Any = None) -> Table:
+        check_is_fitted(self, "params_")
+        return as_source(X, sample_weight, self._columns, self.n_jobs)
+
+    def _each_row(self, X: Any) -> Rows:
+        check_is_fitted(self, "params_")
+        return self._model.rows(as_cells(X, self._columns, self.n_jobs), keep=False)
+
     def _rows(self, table: Table) -> Rows:
         return self._model.rows(table, keep=False)
 
     def predict(self, X: Any) -> Array:
         """(n,): the likeliest component of each row."""
-        rows = self._rows(self._table(X))
-        return predictions.likeliest(self._model, self.params_, rows)
+        return predictions.likeliest(self._model, self.params_, self._each_row(X))
 
     def predict_proba(self, X: Any) -> Array:
         """(n, K): the posterior probability of each component."""
-        rows = self._rows(self._table(X))
-        return predictions.probabilities(self._model, self.params_, rows)
+        return predictions.probabilities(self._model, self.params_, self._each_row(X))
 
     def score_samples(self, X: Any) -> Array:
         """(n,): the log-likelihood of each row."""
-        rows = self._rows(self._table(X))
-        return self._model.row_loglik(self.params_, rows)
+        return self._model.row_loglik(self.params_, self._each_row(X))
 
     def _loglik(self, table: Table) -> float:
         rows = self._rows(table.without_weightless_rows())
@@ -137,13 +143,15 @@ class FittedMixture(Estimator):
 
         With `draws=m` it is a list of m copies, whose missing cells are drawn at `params_`.
         """
-        table = self._table(X)
-        positions = positions_in(X, self._columns)
+        return self._imputed(X, self._table(X), draws, random_state)
+
+    def _imputed(self, X: Any, table: Table, draws: int | None, random_state: Any) -> Any:
+        positions, places = positions_in(X, self._columns), np.asarray(table.places)
         gaps = [np.flatnonzero(np.isnan(cells)) for cells in table.values.T]
 
         def completed(values: Array) -> Any:
             changes = {
-                positions[j]: (rows, decode(values[rows, j], self._columns[j]))
+                positions[j]: (places[rows], decode(values[rows, j], self._columns[j]))
                 for j, rows in enumerate(gaps)
                 if len(rows)
             }
@@ -157,7 +165,7 @@ class FittedMixture(Estimator):
 
     def kl_divergence(self, X: Any, sample_weight: Any = None) -> float:
         """KL(f ‖ model) in nats, with f the frequencies of the rows of discrete data."""
-        table = self._table(X, sample_weight)
+        table = self._source(X, sample_weight)
         return goodness.divergence(self._model, self.params_, table).kl
 
     def g_squared(self, X: Any, sample_weight: Any = None) -> ChiSquared:

@@ -8,6 +8,7 @@ from typing import Any
 
 from sklearn.base import clone
 
+from minorant.data.sequences import as_sequences
 from minorant.data.table import Table
 from minorant.engine.progress import Progress
 from minorant.estimators.base import Estimator
@@ -29,6 +30,27 @@ class Cell:
     @property
     def is_regular(self) -> bool:
         return self.fit is not None and self.fit.result_.status != "degenerate"
+
+
+def data_for(
+    estimator: Estimator,
+    X: Any,
+    sample_weight: Any,
+    grid: Mapping[str, Any],
+    lengths: Any,
+    groups: Any,
+) -> Table:
+    """`X`, read once for all the fits."""
+    if estimator._is_sequential:
+        return as_sequences(
+            X, sample_weight, lengths, groups, lambda X: estimator._table_to_fit(X, None, grid)
+        )
+    if lengths is not None or groups is not None:
+        raise ValueError(
+            f"{type(estimator).__name__} takes its rows as independent, and has no lengths= or "
+            "groups="
+        )
+    return estimator._table_to_fit(X, sample_weight, grid)
 
 
 def cells_of(estimator: Estimator, grid: Mapping[str, Any], table: Table) -> list[Cell]:

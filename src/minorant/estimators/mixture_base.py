@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from minorant.data.convert import as_table
 from minorant.data.labels import read_labels, read_partition
+from minorant.data.large.opening import as_source
 from minorant.data.source import Column
 from minorant.data.table import Table
 from minorant.engine.fit import announce, as_params, check_count, checked, generator
@@ -35,6 +35,8 @@ class MixtureEstimator(FittedMixture):
     prior: Any
     fixed: Any
     warm_start: bool
+    _model_type = MixtureModel
+    _entries_by_class: tuple[str, ...] = ("weights", "membership")  # any of them tells K
 
     @abstractmethod
     def _family(self, table: Table) -> Family:
@@ -74,12 +76,8 @@ class MixtureEstimator(FittedMixture):
         `labels` (n,) gives the classes that are known, with None, NaN or −1 for the other rows.
         Component k then stands for the class `classes_[k]`.
         """
-        if start is None and self.warm_start and hasattr(self, "params_"):
-            start = self
-        if isinstance(start, FittedMixture) and self._resumes(start):
-            table = as_table(X, sample_weight, start._columns, self.n_jobs)
-        else:
-            table = self._table_to_fit(X, sample_weight, {})
+        start = self._or_warm(start)
+        table = self._table_from(X, sample_weight, start)
         check_count("n_components", self.n_components)
         if labels is not None:
             known, classes = read_labels(labels, table.n_rows, self.n_components)
@@ -91,6 +89,17 @@ class MixtureEstimator(FittedMixture):
             self.classes_ = classes
         self._announce()
         return self
+
+    def _table_to_fit(self, X: Any, sample_weight: Any, grid: Mapping[str, Any]) -> Table:
+        return as_source(X, sample_weight, n_jobs=self.n_jobs)
+
+    def _or_warm(self, start: Any) -> Any:
+        return self if start is None and self.warm_start and hasattr(self, "params_") else start
+
+    def _table_from(self, X: Any, sample_weight: Any, start: Any) -> Table:
+        if isinstance(start, FittedMixture) and self._resumes(start):
+            return as_source(X, sample_weight, start._columns, self.n_jobs)
+        return self._table_to_fit(X, sample_weight, {})
 
     def _resumes(self, start: FittedMixture) -> bool:
         """Whether `start` has fitted the same model, and so says how to read the columns."""
@@ -112,7 +121,8 @@ class MixtureEstimator(FittedMixture):
         return self._family(table).bind(table).notices()
 
     def _unfitted_model(self, table: Table) -> MixtureModel:
-        return MixtureModel(self._family(table), self.n_components, self.prior, self._membership())
+        family = self._family(table)
+        return self._model_type(family, self.n_components, self.prior, self._membership())
 
     def _fit_bound(self, model: MixtureModel, data: Rows, plan: Plan) -> None:
         """Only the fit sees merged rows. What it says of rows, it says of the user's."""
@@ -177,11 +187,11 @@ class MixtureEstimator(FittedMixture):
         and covariates are numbers unless it lists their levels.
         """
         params, levels = as_params(params), levels or {}
-        if (by_class := params.get("weights", params.get("membership"))) is None:
-            raise ValueError("the parameters lack 'weights'")
-        self = cls(**{"n_components": len(np.atleast_1d(by_class)), **options})
+        if not (by_class := [params[name] for name in cls._entries_by_class if name in params]):
+            raise ValueError(f"the parameters lack {cls._entries_by_class[0]!r}")
+        self = cls(**{"n_components": len(np.atleast_1d(by_class[0])), **options})
         family, names = self._family_of(params, columns, levels)
-        model = MixtureModel(
+        model = cls._model_type(
             family, self.n_components, None, self._membership().with_levels(levels)
         )
         params = model.read(params)

@@ -14,7 +14,6 @@ from minorant.engine.restarts import Contest
 from minorant.engine.result import Interrupted, Result
 from minorant.models.mixture import samples
 from minorant.models.mixture.model import MixtureModel, Rows
-from minorant.models.mixture.partitions import Partitioner
 from minorant.models.mixture.plan import Plan
 from minorant.models.mixture.race import Race
 from minorant.models.mixture.search import Search
@@ -23,6 +22,7 @@ from minorant.params.trees import Array, Params, leaves, overlay, take
 
 _MAX_RIVALS = 3  # maxima of a sample that are finished on all rows
 _SAMPLE_TOL = 1e-3
+_MAX_PARTITION_PASSES = 8
 
 
 def fit_mixture(
@@ -41,9 +41,12 @@ def fit_mixture(
 def start_from_partition(model: MixtureModel, data: Rows, labels: Array) -> Params:
     """The M-step from `labels`, which give the component of each of the user's rows."""
     components, params = np.arange(model.n_components)[:, None], model.blank()
-    for _ in range(2):  # the second time, each component is centred on its own rows
+    # The second pass centres each component on its own rows. Newton steps may need more.
+    for n_passes in range(1, _MAX_PARTITION_PASSES + 1):
         stats = model.statistics_under(lambda rows: labels[rows] == components, params, data)
-        params = model.start_from(stats)
+        before, params = model.family.locations(params), model.start_from(stats)
+        if n_passes > 1 and np.allclose(before, model.family.locations(params), rtol=0.01):
+            break
     return params
 
 
@@ -106,13 +109,12 @@ class _Fit:
         # Unlabelled rows count only for a component that has no labelled row.
         faint = np.full((model.n_components, 1), 1e-3 / data.source.n_rows)
         params = model.start_from(model.statistics_under(lambda rows: faint, model.blank(), data))
-        return [params | model.membership.constant(model.blank()["weights"][None])]
+        return [params | model.membership.constant(np.ones_like(faint.T) / len(faint))]
 
     def _restart(self, seeds: list[Params], n_starts: int) -> None:
         model, plan, source = self._model, self._plan, self._data.source
         sample = samples.draw(source, 2 * samples.search_size(model, source), self._rng)
-        features = model.family.features(sample)
-        partitioner = Partitioner(features, sample.row_weights, model.n_components, self._rng)
+        partitioner = model.partitioner(sample, self._rng)
         fresh = map(partitioner.fresh, islice(cycle(plan.kinds), n_starts - len(seeds)))
         runners = Race(model, sample, plan.given, plan.masks).enter(fresh)
         for start in [*seeds, *(runner.params for runner in runners)]:

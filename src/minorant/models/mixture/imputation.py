@@ -27,14 +27,10 @@ def drawn_rows(
 
     def draw(block: Block, resp: Array) -> Array:
         own = np.random.default_rng([seed, block.rows[0]])  # whichever thread takes the block
-        return model.family.draw_missing(params, block, _drawn_labels(resp, own), own)
+        labels = model.draw_classes(params, block, resp, own)
+        return model.family.draw_missing(params, block, labels, own)
 
     return _fill(model, params, source, draw)
-
-
-def _drawn_labels(resp: Array, rng: np.random.Generator) -> Array:
-    cumulated = np.cumsum(resp, axis=0)
-    return (cumulated[:-1] < (1 - rng.random(resp.shape[1])) * cumulated[-1]).sum(axis=0)
 
 
 def _fill(
@@ -58,8 +54,8 @@ def drawn_given(
 ) -> tuple[Array, Array]:
     """Rows that keep only the columns that the model takes as given, and the component of each."""
     blank = table.without_cells(model.family.modelled_among(table.columns))
-    labels = _drawn_labels(probabilities(model, params, model.rows(blank, keep=False)).T, rng)
-    block = blank.block()
+    block, resp = blank.block(), probabilities(model, params, model.rows(blank, keep=False)).T
+    labels = model.draw_classes(params, block, resp, rng)
     padded = np.pad(labels, (0, len(block.weights) - len(labels)), mode="edge")
     return model.family.draw_missing(params, block, padded, rng).T[: len(labels)], labels
 
@@ -71,6 +67,6 @@ def simulated(model: MixtureModel, params: Params, table: Table, rng: np.random.
     """
     if table.weights is not None:
         table = table.take(np.repeat(np.arange(table.n_rows), table.weights.astype(int)))
-    table = replace(table, weights=None, row_numbers=None, unit=None)
+    table = replace(table, weights=None, row_numbers=None)
     drawn, _ = drawn_given(model, params, table, rng)
-    return replace(table, values=np.where(np.isnan(table.values), np.nan, drawn))
+    return replace(table, values=model.family.recorded(drawn, table))

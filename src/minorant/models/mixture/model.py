@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minorant.data.convert import as_table
 from minorant.data.distinct import count_distinct
+from minorant.data.large.opening import as_source
 from minorant.data.source import Block, Blocks, Source
+from minorant.data.table import Table
 from minorant.engine.fit import as_params, check_count
 from minorant.engine.stopping import holds_up
 from minorant.families.base import Family, Statistics
@@ -82,17 +83,20 @@ class MixtureModel:
         if isinstance(data, Rows):
             return self, data
         check_count("n_components", self.n_components)
-        source = as_table(data, sample_weight).without_weightless_rows()
+        source = as_source(data, sample_weight).without_weightless_rows()
         family = self.family.bind(source)
+        self._require_enough_rows(source)
+        if self.prior not in (None, False):
+            family = family.with_prior(self.prior, self.n_components)
+        model = replace(self, family=family, membership=self.membership.bind(source))
+        return model, model.rows(source)
+
+    def _require_enough_rows(self, source: Source) -> None:
         if (n_distinct := count_distinct(source, self.n_components)) < self.n_components:
             raise ValueError(
                 f"the data has {n_distinct} distinct rows, too few for {self.n_components} "
                 "components"
             )
-        if self.prior not in (None, False):
-            family = family.with_prior(self.prior, self.n_components)
-        model = replace(self, family=family, membership=self.membership.bind(source))
-        return model, model.rows(source)
 
     def encode(self, block: Block) -> Encoded:
         cells, covariates = self.family.encode(block), self.membership.encode(block)
@@ -222,7 +226,7 @@ class MixtureModel:
         prepared = self._prepare(at)
 
         def add_up(block: Encoded) -> Params:
-            resp, n_rows = _scratch(len(at["weights"]), len(block.weights)), len(block.rows)
+            resp, n_rows = _scratch(prepared.log_weights.size, len(block.weights)), len(block.rows)
             memos = self._log_density(prepared, block, resp)
             np.multiply(memberships(block.rows), block.weights[:n_rows], out=resp[:, :n_rows])
             resp[:, n_rows:] = 0.0
@@ -238,10 +242,14 @@ class MixtureModel:
 
     def start(self, data: Rows, rng: np.random.Generator) -> Params:
         sample = replace(data.source.preview, row_numbers=None)
-        features = self.family.features(sample)
-        partitioner = Partitioner(features, sample.row_weights, self.n_components, rng)
-        memberships = partitioner.fresh("kmeans" if rng.random() < 0.5 else "k-means++")
-        return self.start_from(self.statistics_for(memberships.T, self.blank(), self.rows(sample)))
+        shares = self.partitioner(sample, rng).fresh(
+            "kmeans" if rng.random() < 0.5 else "k-means++"
+        )
+        rows = self.rows(sample)
+        return self.start_from(self.statistics_under(lambda at: shares[:, at], self.blank(), rows))
+
+    def partitioner(self, sample: Table, rng: np.random.Generator) -> Partitioner:
+        return Partitioner(self.family.features(sample), sample.row_weights, self.n_components, rng)
 
     def start_from(self, stats: MixtureStats) -> Params:
         return self.membership.first_update(stats.family) | self.family.first_update(stats.family)
@@ -290,6 +298,10 @@ class MixtureModel:
 
         return data.blocks.collect(joint)
 
+    def log_shares(self, params: Params, data: Rows) -> Array:
+        """(n, K): each row's log-likelihood plus the log of its posterior."""
+        return self.log_joint(params, data)
+
     def row_loglik(self, params: Params, data: Rows) -> Array:
         return self.row_logliks(params, data)[:, 0]
 
@@ -300,6 +312,9 @@ class MixtureModel:
 
     def row_weights(self, data: Rows) -> Array:
         return data.blocks.collect(lambda block: block.weights)
+
+    def mean_weight(self, data: Rows) -> float:
+        return data.source.total_weight / data.source.n_rows
 
     def resample(self, data: Rows, rng: np.random.Generator) -> Rows:
         return self.rows(data.source.resample(rng))
@@ -315,6 +330,13 @@ class MixtureModel:
             raise ValueError("the classes depend on covariates: pass rows that hold them as given=")
         labels = rng.choice(self.n_components, n_rows, p=params["weights"])
         return self.family.sample(params, labels, rng), labels
+
+    def draw_classes(
+        self, params: Params, block: Block, resp: Array, rng: np.random.Generator
+    ) -> Array:
+        """(n,): a draw from the posterior of a block, whose responsibilities are `resp` (K, n)."""
+        cumulated = np.cumsum(resp, axis=0)
+        return (cumulated[:-1] < (1 - rng.random(resp.shape[1])) * cumulated[-1]).sum(axis=0)
 
     def usual_order(self, params: Params) -> Array:
         """The components by falling weight; those of nearly one weight by rising location."""

@@ -14,7 +14,7 @@ from minorant.engine.model import project
 from minorant.engine.result import Result, Step
 from minorant.models.mixture.degeneracy import dispensable, flaws_of
 from minorant.models.mixture.model import MixtureModel
-from minorant.params.trees import Array, Params, concatenate, overlay, take
+from minorant.params.trees import Array, Params, concatenate, leaves, overlay, take
 
 _STACKED_CELLS = 1 << 18  # components times rows; beyond it, Python's share of a pass is small
 SAME_BASIN = 1.0  # in Σ (difference in a row's log-likelihood)², which is about twice n·KL
@@ -57,8 +57,8 @@ class Race:
         return [Runner(start) for start in starts]
 
     def _unstack(self, stack: Params) -> list[Params]:
-        size = self.model.n_components
-        return [take(stack, slice(i, i + size)) for i in range(0, len(stack["weights"]), size)]
+        size, count = self.model.n_components, len(next(iter(leaves(stack).values())))
+        return [take(stack, slice(i, i + size)) for i in range(0, count, size)]
 
     def advance(self, runners: Sequence[Runner], n_steps: int, strict: bool) -> list[Runner]:
         """The runners after `n_steps` of plain EM.

@@ -11,7 +11,6 @@ from minorant.engine.loop import Settings
 from minorant.engine.restarts import SAME_MAXIMUM, Contest
 from minorant.models.mixture.degeneracy import worth_of_component
 from minorant.models.mixture.model import MixtureModel, Rows
-from minorant.models.mixture.partitions import Partitioner
 from minorant.models.mixture.plan import Plan
 from minorant.models.mixture.race import Race, Runner, distinct
 from minorant.params.trees import Array, Params
@@ -43,8 +42,7 @@ class Search:
     ) -> None:
         self.contest, self._model, self._plan, self._settings = contest, model, plan, settings
         self.race = Race(model, sample, plan.given, plan.masks)
-        features = model.family.features(sample)
-        self._partitioner = Partitioner(features, sample.row_weights, model.n_components, rng)
+        self._partitioner = model.partitioner(sample, rng)
         self._fresh = map(self._partitioner.fresh, cycle(plan.kinds))
         self._finished: list[Runner] = []
         self._best_flawed: Runner | None = None
@@ -56,7 +54,7 @@ class Search:
             memberships
             for model, params in self._plan.neighbours
             for memberships in self._partitioner.near(
-                model.log_joint(params, model.rows(self.race.sample, keep=False))
+                model.log_shares(params, model.rows(self.race.sample, keep=False))
             )
         ]
         fresh = islice(self._fresh, self._plan.effort.first_starts)
@@ -116,7 +114,7 @@ class Search:
             n_moves, horizon = effort.plain_moves, _SHORT_HORIZON
         for turn in range(effort.barren_rounds + _ROUNDS_WHILE_FLAWED * leader.is_flawed):
             base = self._ranked()[turn % len(self._finished)]
-            moves = self._partitioner.moves(self._model.log_joint(base.params, self.race.rows))
+            moves = self._partitioner.moves(self._model.log_shares(base.params, self.race.rows))
             fresh = islice(self._fresh, n_moves if leader.is_flawed else 0)
             self._heat(chain(islice(moves, n_moves), fresh), horizon)
             is_higher = self.leader.objective > leader.objective + SAME_MAXIMUM

@@ -1,0 +1,44 @@
+"""How estimators of sequences take their data."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from minorant.data.sequences import Sequences, as_sequences, has_column
+from minorant.data.table import Table
+from minorant.estimators.base import Estimator
+
+
+class Sequential(Estimator):
+    """Its methods take one sequence, a list of them, or rows with `lengths=` or `groups=`."""
+
+    _is_sequential = True
+    _id_column: Hashable | None = None
+
+    def _table(
+        self, X: Any, sample_weight: Any = None, lengths: Any = None, groups: Any = None
+    ) -> Sequences:
+        groups = self._groups(X, lengths, groups)
+        return as_sequences(X, sample_weight, lengths, groups, super()._table)
+
+    def _groups(self, X: Any, lengths: Any, groups: Any) -> Any:
+        """The column that held the ids in the fit serves again."""
+        is_open = lengths is None and groups is None and self._id_column is not None
+        return self._id_column if is_open and has_column(X, self._id_column) else groups
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **layout: Any) -> float:
+        """The mean log-likelihood of a row. Like the criteria, it takes `lengths` or `groups`."""
+        refuse_lengths_as(y, table := self._table(X, sample_weight, **layout))
+        return super().score(table)
+
+    def bic(self, X: Any, sample_weight: Any = None, **layout: Any) -> float:
+        return super().bic(self._table(X, sample_weight, **layout))
+
+    def aic(self, X: Any, sample_weight: Any = None, **layout: Any) -> float:
+        return super().aic(self._table(X, sample_weight, **layout))
+
+
+def refuse_lengths_as(y: Any, table: Table) -> None:
+    if y is not None and np.shape(y)[:1] != (table.n_rows,):
+        raise ValueError("the second argument is y, which is ignored: pass lengths= by name")

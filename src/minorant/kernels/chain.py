@@ -1,0 +1,304 @@
+"""Forward–backward for S Markov chains over the same T steps, scaled and yet exact.
+
+Unlike other kernels these run along time, so their vectors run along the K states, padded to P.
+The probabilities in `Trellis` are *coded*: one below `FAINT` is stored as its logarithm, which the
+sign tells apart. A step takes those as 0, and is sound while no state's prediction comes near what
+was left out. A state whose prediction does is worked out in logarithms, so no path is ever lost.
+
+The backward sweep turns filtered probabilities into smoothed ones. It hands probability from each
+step to the one before, and so cannot magnify what it rounds away.
+
+A sweep covers the steps from `start` to `stop`, and goes on from where its neighbour ended.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from minorant.kernels.elementary import exp
+from minorant.kernels.jit import kernel
+from minorant.kernels.simd import WIDE, elementwise, like, load, maximum, splat, store, total
+
+LANES = 4
+FAINT = 1e-100  # a product of three larger numbers is not subnormal, on which processors are slow
+_LOG_FAINT = math.log(FAINT)
+_TRUSTED = 1e-75  # beside this, faint terms are lost in rounding
+_LOW = 1e-40  # below this, predictions are scaled up
+_LOG_ROUNDING = -40.0
+_LOWEST = -1e290  # stands for −∞, which cannot be subtracted
+
+
+class Trellis(NamedTuple):
+    """`ahead` times `odds` is proportional to a step's filtered probabilities."""
+
+    odds: np.ndarray  # (S, T, P): the densities over their largest; later the posterior
+    ahead: np.ndarray  # (S, T, P): the predictions from the past, up to a factor
+    peaks: np.ndarray  # (S, T): the log of the largest density
+    lifts: np.ndarray  # (S, T): the log of what `ahead` was divided by; NaN if it was not
+    is_first: np.ndarray  # (T + 1,): a sequence starts here, or the data has ended
+    weights: np.ndarray  # (T,), the same throughout a sequence
+
+
+class Moves(NamedTuple):
+    """The transition matrices into the steps of a sweep: one for each, or n = 1 for all."""
+
+    forth: np.ndarray  # (S, n, P, P): from row to column, with 0 for what is faint
+    back: np.ndarray  # their transposes
+    logs: np.ndarray  # like `forth`, but exact
+    first: np.ndarray  # (S, K): the logs of the start probabilities
+
+
+@elementwise
+def _faint_part(builder, x):  # type: ignore[no-untyped-def]
+    return builder.select(builder.fcmp_ordered("<", x, like(x, _LOG_FAINT)), x, like(x, 0.0))
+
+
+@kernel
+def lay(
+    densities: np.ndarray,
+    weights: np.ndarray,
+    trellis: Trellis,
+    start: int,
+    stop: int,
+    as_logs: bool,
+    totals: np.ndarray,
+) -> None:
+    """Move a block's log-`densities` (S·K, B) into `odds`, and sum its `peaks` to `totals` (S,)."""
+    odds, peaks = trellis.odds, trellis.peaks
+    size, held = len(densities) // len(odds), np.empty(WIDE)
+    for s in range(len(odds)):
+        first, added = s * size, splat(0.0, WIDE)
+        for row in range(0, stop - start, WIDE):
+            peak = splat(_LOWEST, WIDE)
+            for k in range(first, first + size):
+                peak = maximum(peak, load(densities, (k, row), WIDE))
+            for k in range(first, first + size):
+                value = load(densities, (k, row), WIDE) - peak
+                if not as_logs:
+                    faint = _faint_part(value)
+                    ratio = exp(value + 2.0 * faint)  # which is 0 where it is faint
+                    added += 0.0 * ratio  # a NaN must show
+                    value = ratio + faint
+                store(densities, (k, row), value)
+            added += load(weights, (row,), WIDE) * peak
+            store(held, (0,), peak)
+            count, at = min(WIDE, stop - start - row), start + row
+            for i in range(np.uintp(count)):
+                peaks[s, np.uintp(at + i)] = held[i]
+            for k in range(np.uintp(odds.shape[2])):
+                line = np.uintp(first + min(np.intp(k), size - 1))  # the padding is never reached
+                for i in range(np.uintp(count)):
+                    odds[s, np.uintp(at + i), k] = densities[line, np.uintp(row + i)]
+        totals[s] = total(added)
+
+
+@kernel
+def unlay(posterior: np.ndarray, start: int, stop: int, resp: np.ndarray, sums: np.ndarray) -> None:
+    """The way back: some steps of `posterior` (S, T, P) as `resp` (S·K, B), with `sums` (S·K,)."""
+    size = len(resp) // len(posterior)
+    for row in range(0, stop - start, WIDE):
+        for c in range(len(resp)):
+            s, k = np.uintp(c // size), np.uintp(c % size)
+            for i in range(row, min(row + WIDE, stop - start)):
+                resp[c, np.uintp(i)] = posterior[s, np.uintp(start + i), k]
+    for c in range(len(resp)):
+        for i in range(stop - start, resp.shape[1]):
+            resp[c, i] = 0.0
+        added = splat(0.0, WIDE)
+        for row in range(0, resp.shape[1], WIDE):
+            added += load(resp, (c, row), WIDE)
+        sums[c] = total(added)
+
+
+@kernel
+def _coded(log: float) -> float:
+    return log if log < _LOG_FAINT else math.exp(log)
+
+
+@kernel
+def _log_of(coded: float) -> float:
+    return coded if coded < 0 else math.log(coded)
+
+
+@kernel
+def _log_joint(ahead: np.ndarray, odds: np.ndarray, s: int, t: int, out: np.ndarray) -> None:
+    for k in range(len(out)):
+        a, b = ahead[s, t, k], odds[s, t, k]
+        out[k] = math.log(a * b) if a > 0 and b > 0 else _log_of(a) + _log_of(b)
+
+
+@kernel
+def _filter(ahead: np.ndarray, odds: np.ndarray, s: int, t: int, out: np.ndarray) -> float:
+    """Write a step's filtered probabilities to `out` (K,). Returns the log of their factor."""
+    mass = shift = 0.0
+    for k in range(len(out)):
+        out[k] = max(ahead[s, t, k], 0.0) * max(odds[s, t, k], 0.0)
+        mass += out[k]
+    if mass < _TRUSTED:
+        _log_joint(ahead, odds, s, t, out)
+        mass, shift = 0.0, _LOWEST
+        for k in range(len(out)):
+            shift = max(shift, out[k])
+        for k in range(len(out)):
+            out[k] = math.exp(out[k] - shift)
+            mass += out[k]
+    for k in range(len(out)):
+        out[k] /= mass
+    return shift + math.log(mass)
+
+
+@kernel
+def _mend(
+    ahead: np.ndarray, odds: np.ndarray, logs: np.ndarray, s: int, t: int, m: int, joint: np.ndarray
+) -> float:
+    """Redo a step's doubtful predictions in logarithms, and scale all up. Returns the lift."""
+    size, largest, largest_log, has_joint = len(joint), 0.0, -np.inf, False
+    for j in range(size):
+        if ahead[s, t, j] >= _TRUSTED:
+            largest = max(largest, ahead[s, t, j])
+            continue
+        if not has_joint:
+            _log_joint(ahead, odds, s, t - 1, joint)
+            has_joint = True
+        peak, mass = -np.inf, 0.0
+        for i in range(size):
+            peak = max(peak, joint[i] + logs[s, m, i, j])
+        for i in range(size):
+            term = joint[i] + logs[s, m, i, j] - peak
+            if term > _LOG_ROUNDING:
+                mass += math.exp(term) if term < 0 else 1.0
+        ahead[s, t, j] = peak + math.log(mass) if mass > 1 else peak
+        largest_log = max(largest_log, ahead[s, t, j])
+    shift = math.log(largest) if largest else max(largest_log, _LOWEST)
+    for j in range(size):
+        value = ahead[s, t, j]
+        ahead[s, t, j] = value / largest if value > 0 else _coded(value - shift)
+    return shift if largest else largest_log
+
+
+@kernel
+def forward(trellis: Trellis, moves: Moves, start: int, stop: int, logliks: np.ndarray) -> None:
+    """Fill `ahead` and `lifts`, and add to `logliks` (S,) all but the peaks."""
+    odds, ahead, _, lifts, is_first, weights = trellis
+    forth, size, width = moves.forth, moves.first.shape[1], odds.shape[2]
+    joint, exact, low = np.zeros((1, width)), np.empty(size), np.zeros(width)
+    low[:size] = _LOW
+    for s in range(len(odds)):
+        opening = np.zeros(width)
+        for k in range(size):
+            opening[k] = _coded(moves.first[s, k])
+        for t in range(start, stop):
+            lifts[s, np.uintp(t)] = np.nan
+            if is_first[np.uintp(t)]:
+                for j in range(0, width, LANES):
+                    store(ahead, (s, t, j), load(opening, (j,), LANES))
+            else:
+                for j in range(0, width, LANES):
+                    before = maximum(load(ahead, (s, t - 1, j), LANES), 0.0)
+                    store(joint, (0, j), before * maximum(load(odds, (s, t - 1, j), LANES), 0.0))
+                m, shortfall = min(t - start, forth.shape[1] - 1), splat(0.0, LANES)
+                for j in range(0, width, LANES):
+                    sum_ = splat(0.0, LANES)
+                    for i in range(0, width, LANES):
+                        sum_ += (
+                            load(forth, (s, m, i, j), LANES) * joint[0, np.uintp(i)]
+                            + load(forth, (s, m, i + 1, j), LANES) * joint[0, np.uintp(i + 1)]
+                        ) + (
+                            load(forth, (s, m, i + 2, j), LANES) * joint[0, np.uintp(i + 2)]
+                            + load(forth, (s, m, i + 3, j), LANES) * joint[0, np.uintp(i + 3)]
+                        )
+                    store(ahead, (s, t, j), sum_)
+                    shortfall = maximum(load(low, (j,), LANES) - sum_, shortfall)
+                if total(shortfall) > 0:
+                    lifts[s, t] = _mend(ahead, odds, moves.logs, s, t, m, exact)
+                    logliks[s] += weights[t] * lifts[s, t]
+            if is_first[np.uintp(t + 1)]:
+                logliks[s] += weights[t] * _filter(ahead, odds, s, t, exact)
+
+
+@kernel
+def backward(trellis: Trellis, moves: Moves, start: int, stop: int, pairs: np.ndarray) -> None:
+    """Turn `odds` into the weighted posterior. Adds the expected moves to `pairs`, like `back`."""
+    odds, ahead, _, lifts, is_first, weights = trellis
+    back, size, width = moves.back, moves.first.shape[1], odds.shape[2]
+    ratios, exact, handed = np.zeros((1, width)), np.empty(size), np.zeros(width)
+    for s in range(len(odds)):
+        for t in range(stop - 1, start - 1, -1):
+            if is_first[np.uintp(t + 1)]:
+                _filter(ahead, odds, s, t, exact)
+                for k in range(width):
+                    odds[s, t, k] = weights[t] * exact[k] if k < size else 0.0
+            if is_first[np.uintp(t)]:
+                continue
+            m, shift = min(t - start, back.shape[1] - 1), lifts[s, np.uintp(t)]
+            is_mended = not math.isnan(shift)
+            if is_mended:
+                _unmend(ahead, odds, moves.logs, s, t, m, shift, exact, ratios, handed, pairs)
+            else:
+                for j in range(0, width, LANES):
+                    inverse = 1.0 / maximum(load(ahead, (s, t, j), LANES), FAINT)
+                    store(ratios, (0, j), load(odds, (s, t, j), LANES) * inverse)
+            for i in range(0, width, LANES):
+                joint = maximum(load(ahead, (s, t - 1, i), LANES), 0.0)
+                joint = joint * maximum(load(odds, (s, t - 1, i), LANES), 0.0)
+                sum_ = load(handed, (i,), LANES) if is_mended else splat(0.0, LANES)
+                for j in range(0, width, 2):
+                    one = load(back, (s, m, j, i), LANES) * joint * ratios[0, np.uintp(j)]
+                    two = load(back, (s, m, j + 1, i), LANES) * joint * ratios[0, np.uintp(j + 1)]
+                    store(pairs, (s, m, j, i), load(pairs, (s, m, j, i), LANES) + one)
+                    store(pairs, (s, m, j + 1, i), load(pairs, (s, m, j + 1, i), LANES) + two)
+                    sum_ += one + two
+                store(odds, (s, t - 1, i), sum_)
+
+
+@kernel
+def _unmend(
+    ahead: np.ndarray,
+    odds: np.ndarray,
+    logs: np.ndarray,
+    s: int,
+    t: int,
+    m: int,
+    shift: float,
+    joint: np.ndarray,
+    ratios: np.ndarray,
+    handed: np.ndarray,
+    pairs: np.ndarray,
+) -> None:
+    """The `ratios` of posterior to prediction, and what the doubtful states have `handed` back."""
+    size, scale, has_joint = len(joint), math.exp(shift), False
+    for i in range(size):
+        handed[i] = 0.0
+    for j in range(size):
+        predicted, posterior = ahead[s, t, j] * scale, odds[s, t, j]
+        ratios[0, j] = posterior / predicted if predicted >= _TRUSTED else 0.0
+        if predicted >= _TRUSTED or posterior == 0:
+            continue
+        if not has_joint:
+            _log_joint(ahead, odds, s, t - 1, joint)
+            has_joint = True
+        log_predicted = _log_of(ahead[s, t, j]) + shift
+        for i in range(size):
+            term = joint[i] + logs[s, m, i, j] - log_predicted
+            if term > _LOG_FAINT:
+                share = posterior * math.exp(term)
+                handed[i] += share
+                pairs[s, m, j, i] += share
+
+
+@kernel
+def filtered(trellis: Trellis, probabilities: np.ndarray, row_logliks: np.ndarray) -> None:
+    """After `forward`: `probabilities` (S·K, B) and `row_logliks` (S, B), given the past."""
+    odds, ahead, peaks, lifts, is_first, _ = trellis
+    size = len(probabilities) // len(odds)
+    states = np.empty(size)
+    for s in range(len(odds)):
+        before = 0.0
+        for t in range(odds.shape[1]):
+            mass = _filter(ahead, odds, s, t, states)
+            shift = 0.0 if math.isnan(lifts[s, t]) else lifts[s, t]
+            row_logliks[s, t] = peaks[s, t] + shift + mass - (0.0 if is_first[t] else before)
+            before = mass
+            for k in range(size):
+                probabilities[s * size + k, t] = states[k]

@@ -1,0 +1,1 @@
+"""Hidden Markov models: mixtures whose classes follow a Markov chain."""
