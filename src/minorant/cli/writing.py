@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 
 from minorant.cli.reading import Sheet, folded
 from minorant.cli.reading.cells import NUMBER, QUANTITY, Column, Dialect
+from minorant.data.files import replacing
 from minorant.data.frames import are_whole
 from minorant.params.trees import Array
-from minorant.report.files import replacing
 
 STDOUT = "-"
 _BATCH_CELLS = 500_000
