@@ -36,10 +36,13 @@ def as_table(
 
 
 def narrowed(X: Any, names: Sequence[Hashable]) -> Any:
-    """A frame with only those columns, if it has them all. Anything else stays as it is."""
+    """A frame with only those columns. Anything else stays as it is."""
     frame = None if isinstance(X, Table) else as_frame(X)
-    if frame is None or not set(names) < set(present := names_in(frame)):
+    if frame is None:
         return X
+    present = names_in(frame)
+    if absent := [name for name in names if name not in present]:
+        raise ValueError(f"the model names the columns {absent}, but X has {present}")
     return frame[:, [j for j, name in enumerate(present) if name in names]].to_native()
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dgeev, dgesv
 
-from minorant.engine.model import constraints
+from minorant.engine.model import constraints, held
 from minorant.engine.point import Evaluator, Point
 from minorant.engine.stopping import rounding
 from minorant.params.flat import Flat
@@ -64,7 +64,8 @@ class Accelerator:
         with np.errstate(all="ignore"):
             try:
                 if self._secants is None:
-                    flat = Flat(image, constraints(self._evaluator.model))
+                    model = self._evaluator.model
+                    flat = Flat(image, constraints(model), held(model))
                     self._secants = Secants(flat, [*self._plain_path, image])
                 elif here is not self._landed:
                     self._secants.add(here.params, image)

@@ -29,6 +29,12 @@ class Coefficients(Constraint):
             return "must start with a row of zeros, for the reference class"
         return super().violation(value)
 
+    def straightened(self, value: Array) -> Array:
+        return value @ self.root.T
+
+    def unstraightened(self, image: Array) -> Array:
+        return image @ np.linalg.inv(self.root).T
+
     def nearest(self, value: Array, /) -> Array:
         return value
 

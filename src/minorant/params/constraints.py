@@ -54,6 +54,13 @@ class Constraint:
     def on_boundary(self, value: Array) -> Array:
         return (value <= self.lower) | (value >= self.upper)
 
+    def straightened(self, value: Array) -> Array:
+        """A linear image of `value` that has the same bounds, in which to extrapolate."""
+        return value
+
+    def unstraightened(self, image: Array) -> Array:
+        return image
+
     def nearest(self, value: Array, /) -> Array:
         """A member close to `value`, an affine combination of members that keeps the bounds.
 

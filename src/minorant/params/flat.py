@@ -25,13 +25,15 @@ class Flat:
     have those bounds until an M-step crosses them.
     """
 
-    def __init__(self, at: Params, declared: Params) -> None:
+    def __init__(self, at: Params, declared: Params, held: Params) -> None:
         values, constraints = leaves(at), constraints_of(at, declared)
         ends = list(accumulate((np.size(value) for value in values.values()), initial=0))
         self._leaves = [
             (path, slice(*span), np.shape(value), constraints[path])
             for (path, value), span in zip(values.items(), pairwise(ends), strict=True)
         ]
+        # Straightening would round the entries that are held.
+        self._frames = constraints | dict.fromkeys(leaves(held), UNDECLARED)
         self._lower, self._upper = np.empty((2, ends[-1]))
         self.is_declared = all(found is not UNDECLARED for found in constraints.values())
         for path, span, _, constraint in self._leaves:
@@ -39,11 +41,11 @@ class Flat:
 
     def vector(self, params: Params) -> Array:
         parts: list[Any] = []
-        for path, *_ in self._leaves:
+        for path, frame in self._frames.items():
             leaf = params
             for key in path:
                 leaf = leaf[key]
-            parts.append(leaf)
+            parts.append(frame.straightened(leaf))
         return np.concatenate(parts, axis=None, dtype=float)
 
     def tree(self, vector: Array) -> Params | None:
@@ -52,7 +54,9 @@ class Flat:
             # [()] turns an array with no axes back into a number.
             return from_leaves(
                 {
-                    path: constraint.nearest(vector[span].reshape(shape))[()]
+                    path: constraint.nearest(
+                        self._frames[path].unstraightened(vector[span].reshape(shape))
+                    )[()]
                     for path, span, shape, constraint in self._leaves
                 }
             )

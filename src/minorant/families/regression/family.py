@@ -65,36 +65,35 @@ class Regression(Family):
         own = source.select(positions_of(names, source.columns, "the formula")[:1])
         require_observed(own)
         has_two_levels = self.family == "binomial" and len(own.columns[0].levels or ()) == 2
-        bound = replace(
-            self,
-            design=Design.learn(formula, source, self.modelled_columns),
-            response=RESPONSES[self.family],
-            y=formula.response if has_two_levels else settled(formula.response, source),
-            offset=settled(formula.offset, source),
-        )
+        y = formula.response if has_two_levels else settled(formula.response, source)
+        design = Design.learn(formula, source, self.modelled_columns)
+        return self._laid_out(design, y, settled(formula.offset, source))._scaled(source, own)
 
-        # Least squares on the scale of the link, where z is orthonormal.
+    def _laid_out(self, design: Design, y: Expression, offset: Expression) -> "Regression":
+        response, overall = RESPONSES[self.family], np.zeros(len(design.names))
+        return replace(self, design=design, response=response, y=y, offset=offset, overall=overall)
+
+    def _scaled(self, source: Source, responses: Source) -> "Regression":
+        """With `overall` from least squares on the scale of the link, where z is orthonormal."""
+
         def moments(block: Block) -> Array:
-            cells = bound.encode(block)
-            return cells.linear.lines @ (block.weights * bound._residuals(cells, None))
+            cells = self.encode(block)
+            return cells.linear.lines @ (block.weights * self._residuals(cells))
 
         sums = source.blocks(BLOCK_ROWS, moments).reduce(lambda sums: sums)
-        bound = replace(bound, overall=sums / own.profile.weight[0])
-        rows = source.preview
-        cells = bound.encode(rows.block())
-        variance = bound._as_table(rows, cells, bound._residuals(cells, bound.overall)).profile
-        y = bound._as_table(rows, cells, cells.y)
-        return replace(bound, response=bound.response.scaled(y, float(variance.variance[0])))
+        bound = replace(self, overall=self.design.natural(sums / responses.profile.weight[0]))
+        block = (rows := source.preview).block()
+        cells = bound.encode(block)
+        variance = self._as_table(rows, cells, bound._residuals(cells)).profile.variance[0]
+        y = self._as_table(rows, cells, self._observed(block)[0])
+        return replace(bound, response=self.response.scaled(y, float(variance)))
 
     def modelled_among(self, columns: Sequence[Column]) -> list[Hashable]:
         return list(self.modelled_columns)
 
     def with_levels(self, levels: Mapping[Hashable, Sequence[Any]]) -> Family:
         formula = parse(self.formula)
-        design = Design.assume(formula, levels)
-        bound = replace(self, design=design, response=RESPONSES[self.family])
-        overall = np.zeros(len(design.names))
-        return replace(bound, y=formula.response, offset=formula.offset, overall=overall)
+        return self._laid_out(Design.assume(formula, levels), formula.response, formula.offset)
 
     def bind_params(self, params: Params) -> Family:
         return self if self.design else self.with_levels({})
@@ -105,28 +104,33 @@ class Regression(Family):
         return {"coef": coefficients, **self.response.constraints}
 
     def blank(self, n_components: int) -> Params:
-        coef = np.tile(self.design.natural(self.overall), (n_components, 1))
+        coef = np.tile(self.overall, (n_components, 1))
         return {"coef": coef, **self.response.blank(n_components)}
 
     def _given(self, block: Block, needed: Array) -> tuple[Linear, Array]:
-        """The predictors with the offset, and the trials."""
+        """The predictors, an offset that includes the `overall` regression, and the trials."""
         sizes = needed * 1.0
         if isinstance(self.trials, str):
             sizes = values_of(("column", self.trials), block, needed, "the trials")
             refuse_non_counts(replace(block, values=sizes[None], columns=(Column(self.trials),)))
         else:
             sizes *= self.trials
-        offsets = values_of(self.offset, block, needed, "the offset")
-        return Linear(self.design.encode(block, needed), offsets), sizes
+        z, offsets = (
+            self.design.encode(block, needed),
+            values_of(self.offset, block, needed, "the offset"),
+        )
+        return Linear(z, offsets + self.design.standard(self.overall) @ z), sizes
+
+    def _observed(self, block: Block) -> tuple[Array, Array]:
+        """The response, and whether each row has one."""
+        seen = rows_having(self.modelled_columns, block)
+        return values_of(self.y, block, seen, "the response"), seen
 
     def encode(self, block: Block) -> Cells:
-        seen = rows_having(self.modelled_columns, block)
-        (linear, sizes), y = (
-            self._given(block, seen),
-            values_of(self.y, block, seen, "the response"),
-        )
+        y, seen = self._observed(block)
+        linear, sizes = self._given(block, seen)
         alone = replace(block, values=y[None], columns=(Column(self._label),))
-        return Cells(linear, y, sizes, self.response.constants(alone, sizes))
+        return self.response.centred(Cells(linear, y, sizes, self.response.constants(alone, sizes)))
 
     @property
     def _label(self) -> str:
@@ -136,10 +140,14 @@ class Regression(Family):
         return 2 * len(self.design.names) + 12
 
     def prepare(self, params: Params) -> Params:
-        return params | {"coef": self._standard(params)}
+        return params | {"coef": self._departures(params)}
 
     def _standard(self, params: Params) -> Array:
-        return np.ascontiguousarray(self.design.standard(params["coef"]))
+        return self.design.standard(params["coef"])
+
+    def _departures(self, params: Params) -> Array:
+        """From the `overall` regression. Beside a large response, they keep their digits."""
+        return np.ascontiguousarray(self.design.standard(params["coef"] - self.overall))
 
     def log_density(self, prepared: Params, encoded: Cells, out: Array) -> Any:
         encoded.linear.log_density(prepared["coef"], np.zeros(len(out)), out)
@@ -169,24 +177,23 @@ class Regression(Family):
         gradient = self._expected(params, stats)[1]
         return gradient | {"coef": self.design.natural_gradient(gradient["coef"])}
 
-    def _residuals(self, cells: Cells, standard: Array | None) -> Array:
-        """(B,), on the scale of the link."""
-        lines, offsets = cells.linear
-        fitted = offsets if standard is None else offsets + standard @ lines
-        return self.response.linked(cells.y, cells.sizes) - fitted
+    def _residuals(self, cells: Cells) -> Array:
+        """(B,): from the `overall` regression, on the scale of the link."""
+        return self.response.linked(cells.y, cells.sizes) - cells.linear.offsets
 
     def _as_table(self, rows: Table, cells: Cells, values: Array, prefix: str = "") -> Table:
         values = np.where(cells.sizes > 0, values, np.nan)[: rows.n_rows, None]
         return replace(rows, values=values, columns=(Column(prefix + self._label),))
 
     def flaws(self, stats: Statistics, evidence: Evidence) -> list[Flaw]:
-        at = self._standard(stats.at)
+        at = self._departures(stats.at)
 
         def residuals(c: int) -> Table:
             cells = self.encode((rows := evidence.rows(c)).block())
-            return self._as_table(rows, cells, self._residuals(cells, at[c]), "residual of ")
+            own = self._residuals(cells) - at[c] @ cells.linear.lines
+            return self._as_table(rows, cells, own, "residual of ")
 
-        return self.response.flaws(at, stats, evidence._replace(rows=residuals))
+        return self.response.flaws(stats, evidence._replace(rows=residuals))
 
     def divergences(self, stats: Statistics, unit: float) -> list[str]:
         names = self.response.diverging(self.design, self._standard(stats.at), stats.sums, unit)
@@ -196,15 +203,15 @@ class Regression(Family):
     def features(self, table: Table) -> Array:
         """Each row's pull on the coefficients of one regression: it tells lines apart."""
         cells = self.encode(table.block())
-        residuals = np.where(cells.sizes > 0, self._residuals(cells, self.overall), np.nan)
+        residuals = np.where(cells.sizes > 0, self._residuals(cells), np.nan)
         return (cells.linear.lines * residuals).T[: table.n_rows]
 
     def locations(self, params: Params) -> Array:
-        return self._standard(params) / self.response.unit
+        return self._departures(params) / self.response.unit
 
     def _means(self, params: Params, block: Block, needed: Array) -> tuple[Array, Array]:
         (lines, offsets), sizes = self._given(block, needed)
-        return self.response.mean(self._standard(params) @ lines + offsets, sizes), sizes
+        return self.response.mean(self._departures(params) @ lines + offsets, sizes), sizes
 
     def mean_responses(self, params: Params, block: Block) -> list[Array]:
         return [self._means(params, block, np.ones(len(block.weights), dtype=bool))[0]]

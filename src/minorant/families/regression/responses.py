@@ -73,6 +73,10 @@ class Response(ABC):
     ) -> tuple[float, Params]:
         """Q and its gradient."""
 
+    def centred(self, cells: Cells) -> Cells:
+        """Cells with the same likelihood, in which the pass has less to round."""
+        return cells
+
     def scaled(self, y: Table, variance: float) -> "Response":
         """A copy for the responses `y`, which have that variance about one regression."""
         return self
@@ -95,7 +99,7 @@ class Response(ABC):
     def halve(self, before: Params, after: Params) -> Params:
         return {}
 
-    def flaws(self, at: Array, stats: Statistics, residuals: Evidence) -> list[Flaw]:
+    def flaws(self, stats: Statistics, residuals: Evidence) -> list[Flaw]:
         return []
 
     def diverging(self, design: Design, at: Array, sums: Params, unit: float) -> list[str]:
@@ -120,6 +124,10 @@ class Measurements(Response):
 
     def draw(self, means: Array, sizes: Array, params: Params, rng: np.random.Generator) -> Array:
         return rng.normal(means, np.sqrt(params["variances"]))
+
+    def centred(self, cells: Cells) -> Cells:
+        lines, offsets = cells.linear
+        return cells._replace(linear=Linear(lines, np.zeros(len(offsets))), y=cells.y - offsets)
 
     def scaled(self, y: Table, variance: float) -> Response:
         if y.profile.low[0] == y.profile.high[0]:
@@ -177,10 +185,10 @@ class Measurements(Response):
         in_variances = (squares / variances - sums["seen"]) / (2 * variances)
         return float(value), {"coef": slope / variances[:, None], "variances": in_variances}
 
-    def flaws(self, at: Array, stats: Statistics, residuals: Evidence) -> list[Flaw]:
+    def flaws(self, stats: Statistics, residuals: Evidence) -> list[Flaw]:
         """Those of Gaussian residuals, with p coefficients taking the place of one mean."""
-        variances = stats.at["variances"]
-        sizes = residuals.sizes * stats.sums["seen"] / stats.counts * 2 / (at.shape[1] + 1)
+        variances, p = stats.at["variances"], stats.at["coef"].shape[1]
+        sizes = residuals.sizes * stats.sums["seen"] / stats.counts * 2 / (p + 1)
         evidence, collapsed = residuals._replace(sizes=sizes), variances <= self.floor * (1 + 1e-6)
         return find_flaws(DIAGONAL, variances[:, None], collapsed, evidence, stats.n_components)
 

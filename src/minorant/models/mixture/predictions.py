@@ -44,7 +44,9 @@ def likeliest(model: MixtureModel, params: Params, data: Rows) -> Array:
 def mean_responses(model: MixtureModel, params: Params, source: Source) -> Array:
     """(n, R, K): the mean of each regression's response in each component."""
     blocks = source.blocks(model.block_size(source), lambda block: block)
-    return blocks.collect(lambda b: np.moveaxis(model.family.mean_responses(params, b), -1, 0))
+    return blocks.collect(
+        lambda b: np.stack([m.T for m in model.family.mean_responses(params, b)], 1)
+    )
 
 
 def overlap(model: MixtureModel, params: Params, data: Rows) -> Overlap:
