@@ -1,6 +1,7 @@
 """The families with no closed-form M-step, and the Newton update that they share."""
 
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -8,15 +9,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 from scipy.special import expit, logit, logsumexp
+from support import CASES, cases, data_of
 from typer.testing import CliRunner
 
 import minorant as mn
 from minorant import families as fam
 from minorant.cli.main import app
 from minorant.engine.point import Evaluator
+from minorant.families.choice import as_family
 from minorant.families.newton import Quadratic
 from minorant.params.trees import concatenate
-from support import CASES, cases, data_of
 
 
 def nbinom(mean, size):
@@ -57,17 +59,16 @@ SAMPLES = {
     "from scipy": (fam.Custom(stats.fisk), lambda c, s: stats.fisk(c, scale=s), [[4, 1], [7, 6]]),
     "from a function": (GUMBEL, stats.gumbel_r, [[2, 1], [11, 2]]),
 }
+CLASSES = np.arange(500) >= 300
 NAMED = [name for name, (family, *_) in SAMPLES.items() if isinstance(family, str)]
 
 
 def sample_of(name, n_columns=1):
     _, distribution, truth = SAMPLES[name]
     rng = np.random.default_rng(0)
-    columns = [
-        np.concatenate([distribution(*own).rvs(n, random_state=rng) for own, n in pairs])
-        for pairs in [list(zip(truth, (300, 200), strict=True))] * n_columns
-    ]
-    return np.column_stack(columns).astype(float)
+    shapes = (300, n_columns), (200, n_columns)
+    pairs = zip(truth, shapes, strict=True)
+    return np.vstack([distribution(*own).rvs(n, random_state=rng) for own, n in pairs]) * 1.0
 
 
 def direct_loglik(name, x):
@@ -180,7 +181,9 @@ def test_a_default_fit_and_its_errors_match_direct_maximisation(name):
     assert model.converged_
     assert model.loglik_ == pytest.approx(-best.fun, abs=1e-3)
     if name != "zero_inflated":  # in one column, extra zeros could belong to either component
-        hessian = optimize.approx_fprime(best.x, lambda v: optimize.approx_fprime(v, loglik, 1e-5), 1e-4)
+        hessian = optimize.approx_fprime(
+            best.x, lambda v: optimize.approx_fprime(v, loglik, 1e-5), 1e-4
+        )
         expected = np.sqrt(np.linalg.inv(-hessian)[0, 0]) * np.prod(expit([best.x[0], -best.x[0]]))
         assert_allclose(model.infer(x).se["weights"], expected, rtol=0.02)
 
@@ -211,7 +214,7 @@ def test_a_parameter_that_runs_to_infinity_gets_there_quickly(family, limit, dra
 @pytest.mark.parametrize("name", SAMPLES)
 def test_the_model_check_passes_and_entries_can_be_held(name):
     family, X = SAMPLES[name][0], sample_of(name, n_columns=2)[::3]
-    model, data = mn.MixtureModel(mn.families.choice.as_family(family), 2).bind(X)
+    model, data = mn.MixtureModel(as_family(family), 2).bind(X)
     start = model.start(data, np.random.default_rng(0))
     mn.check_model(model, data, start)
 
@@ -236,8 +239,8 @@ def test_the_command_selects_two_components(name, tmp_path):
 @pytest.mark.parametrize("name", ["student_t", "gamma", "weibull", "from scipy"])
 @pytest.mark.parametrize("unit", [1e-9, 1e12])
 def test_units_change_nothing(name, unit):
-    x, start = sample_of(name), np.arange(500) >= 300
-    plain, scaled = (mn.Mixture(2, SAMPLES[name][0]).fit(x * u, start=start) for u in (1, unit))
+    x = sample_of(name)
+    plain, scaled = (mn.Mixture(2, SAMPLES[name][0]).fit(x * u, start=CLASSES) for u in (1, unit))
     assert scaled.loglik_ + len(x) * np.log(unit) == pytest.approx(plain.loglik_, abs=1e-4)
 
 
@@ -247,6 +250,13 @@ def test_a_collapse_onto_ties_is_stopped_and_reported(name):
     with pytest.warns(mn.DegeneracyWarning, match=r"on 3\d .*rows .* has collapsed"):
         model = mn.Mixture(2, SAMPLES[name][0]).fit(x, start=x == 0.7)
     assert np.isfinite(model.loglik_)
+
+
+def test_outliers_beside_missing_cells_leave_the_t_its_digits():
+    X = np.array([[1e12, np.nan], [0.5, np.nan], [0.5, 1.0]])
+    params = {"weights": [1.0], "means": [[0, 0]], "covariances": [[[1, 0.5], [0.5, 2]]], "df": [3]}
+    scores = mn.Mixture.from_params(params, family="student_t").score_samples(X)
+    assert_allclose(scores[:2], stats.t(3).logpdf(X[:2, 0]), rtol=1e-12)
 
 
 def test_the_t_takes_structures_and_sets_collinear_columns_aside():
@@ -272,9 +282,12 @@ def test_a_frozen_or_discrete_scipy_distribution_makes_a_family():
         (x, stats.t(4), fam.StudentT(4)),
         (counts, stats.poisson, "poisson"),
     ]:
-        ours, theirs = (mn.Mixture(2, family).fit(X) for family in (fam.Custom(custom), built_in))
+        ours, theirs = (
+            mn.Mixture(2, f).fit(X, start=CLASSES) for f in (fam.Custom(custom), built_in)
+        )
         assert ours.loglik_ == pytest.approx(theirs.loglik_, abs=1e-4)
         assert ours.n_parameters_ == theirs.n_parameters_
+        assert pickle.loads(pickle.dumps(ours)).score(X) == ours.score(X)
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ from minorant.families.bernoulli import Bernoulli
 from minorant.families.beta import Beta
 from minorant.families.binomial import Binomial
 from minorant.families.categorical import Categorical
-from minorant.families.custom import Custom
 from minorant.families.censored.interval import Interval
 from minorant.families.censored.truncated import Truncated
+from minorant.families.custom import Custom
 from minorant.families.exponential import Exponential
 from minorant.families.gamma import Gamma
 from minorant.families.gaussian.family import Gaussian

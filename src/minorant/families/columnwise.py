@@ -13,6 +13,7 @@ import numpy as np
 
 from minorant.data.checks import require_numbers, require_observed
 from minorant.data.source import Block, Column, Source
+from minorant.data.table import Table
 from minorant.families.base import Evidence, Family, Flaw, Statistics
 from minorant.families.gaussian.degeneracy import find_flaws
 from minorant.families.gaussian.forms import DIAGONAL
@@ -107,12 +108,12 @@ class Columnwise(Family):
         if (spreads := self._spreads(stats)) is None:
             return []
 
-        def rows(component: int) -> Any:
+        def rows(component: int) -> Table:
             table = evidence.rows(component)
             features = self.features(table)[:, : len(self.overall)]
             return replace(table, values=features, is_copy=True)
 
-        collapsed = self._has_collapsed(stats).any(axis=1)
+        collapsed = self._has_collapsed(stats).max(axis=1)
         evidence_in_features = evidence._replace(rows=rows)
         return find_flaws(DIAGONAL, spreads, collapsed, evidence_in_features, stats.n_components)
 
@@ -123,15 +124,15 @@ class Columnwise(Family):
         return np.where(np.isnan(block.values), self._means(params).T @ resp, block.values)
 
     def describe(self, params: Params, columns: Sequence[Column]) -> list[tuple[str, Array]]:
-        means = {} if any(e.word == "mean" for e in self.entries) else self._extra_lines(params)
-        lines = means | {entry.word: params[entry.name] for entry in self.entries}
+        lines = self._derived(params) | {entry.word: params[entry.name] for entry in self.entries}
         return [
             (f"{column.label}: {word}", values[:, j])
             for j, column in enumerate(columns)
             for word, values in lines.items()
         ]
 
-    def _extra_lines(self, params: Params) -> dict[str, Array]:
+    def _derived(self, params: Params) -> dict[str, Array]:
+        """Further lines of a summary. An entry replaces one that has its word."""
         return {"mean": self._means(params)}
 
 

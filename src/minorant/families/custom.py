@@ -72,7 +72,7 @@ class Custom(Stepped):
         return found._replace(start={**found.start, **start}, domains={**found.domains, **domains})
 
     @cached_property
-    def entries(self) -> list[Entry]:  # type: ignore[override]
+    def entries(self) -> list[Entry]:
         entries = []
         for i, (name, domain) in enumerate(self._density.domains.items()):
             if self.units is None:
@@ -108,7 +108,7 @@ class Custom(Stepped):
         return theta
 
     def bind(self, source: Source) -> Self:
-        """The first fit, with no limit on its way from the start, sets the units of the second."""
+        """A second fit to the knots has its units and limits from the first, not from the start."""
         rough, sample = super().bind(source), source.preview
 
         def refuse(block: Block) -> None:
@@ -220,15 +220,12 @@ class Custom(Stepped):
         return self._fit_knots(shares + _SMOOTHING / _N_KNOTS)
 
     def _spreads(self, stats: Statistics) -> Array | None:
-        """A normal's variance, were it to have the same mean log-density."""
-        if self._density.discrete:
-            return None
-        return _variance_like(per_cell(stats.sums["value"], stats.sums["by_knot"].sum(axis=-1)))
+        return None if self._density.discrete else _variance_like(_mean_logs(stats))
 
     def _has_collapsed(self, stats: Statistics) -> Array:
         free, (low, high) = self._free(stats.at), self._limits()
         usual = _variance_like(self._log_probs(self.blank(1), self.knots).mean(axis=-1))
-        is_narrow = self._spreads(stats) < _COLLAPSED * usual
+        is_narrow = _variance_like(_mean_logs(stats)) < _COLLAPSED * usual
         return is_narrow & (np.minimum(free - low, high - free) < 1e-3).any(axis=-1)
 
     def _call(self, name: str, feature: str, params: Params, *arguments: Any) -> Array:
@@ -242,7 +239,7 @@ class Custom(Stepped):
             raise ValueError("a component has no mean to impute: ask for draws")
         return means
 
-    def _extra_lines(self, params: Params) -> dict[str, Array]:
+    def _derived(self, params: Params) -> dict[str, Array]:
         return {}
 
     def sample(self, params: Params, labels: Array, rng: np.random.Generator) -> Array:
@@ -250,5 +247,10 @@ class Custom(Stepped):
         return drawn.reshape(len(labels), len(self.overall))
 
 
+def _mean_logs(stats: Statistics) -> Array:
+    return per_cell(stats.sums["value"], stats.sums["by_knot"].sum(axis=-1))
+
+
 def _variance_like(mean_logs: Array) -> Array:
+    """That of a normal with the same mean log-density."""
     return np.exp(np.clip(-2 * mean_logs, -600, 600)) / (2 * np.pi * np.e)

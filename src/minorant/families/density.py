@@ -54,11 +54,10 @@ def from_scipy(given: Any) -> Density:
         start["loc"], domains["loc"] = 0.0, Real()
     if not (discrete or any(ends) or "scale" in held):
         start["scale"], domains["scale"] = 1.0, Positive()
-
-    def draw(rng: np.random.Generator, **values: Array) -> Array:
-        return kind.rvs(**held, **values, random_state=rng)
-
     log_prob = partial(kind.logpmf if discrete else kind.logpdf, **held)
-    return Density(
-        log_prob, start, domains, (low, high), discrete, draw, partial(kind.mean, **held)
-    )
+    draw, mean = partial(_draw, kind, **held), partial(kind.mean, **held)
+    return Density(log_prob, start, domains, (low, high), discrete, draw, mean)
+
+
+def _draw(kind: Any, rng: np.random.Generator, **values: Array) -> Array:
+    return kind.rvs(**values, random_state=rng)

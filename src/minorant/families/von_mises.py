@@ -95,6 +95,10 @@ class VonMises(Sufficient):
         drawn = rng.vonmises(params["means"][labels], params["concentrations"][labels])
         return self._wrapped(drawn)
 
+    @property
+    def title(self) -> str:
+        return "Von Mises"
+
 
 def _length(concentrations: Array) -> Array:
     """Of the mean resultant."""

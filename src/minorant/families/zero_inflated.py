@@ -82,7 +82,7 @@ class ZeroInflated(Wrapper):
         return self.inner.blank(n_components) | {"zero_probs": zero_probs}
 
     def read(self, given: Params, n_components: int) -> Params:
-        if self._d == 1 and np.ndim(given.get("zero_probs")) == 1:
+        if self._d == 1 and np.ndim(given.get("zero_probs", 0.0)) == 1:
             given = given | {"zero_probs": given["zero_probs"][:, None]}
         return self.inner.read(given, n_components)
 
@@ -160,7 +160,7 @@ class ZeroInflated(Wrapper):
 
     @property
     def title(self) -> str:
-        return f"{self.inner.title} with extra zeros"
+        return f"{self._base().title} with extra zeros"
 
     def describe(self, params: Params, columns: Sequence[Column]) -> list[tuple[str, Array]]:
         lines = zip(columns, params["zero_probs"].T, strict=True)

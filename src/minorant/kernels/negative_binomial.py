@@ -64,6 +64,7 @@ def add_up(
             in_size = size * (excess + (ahead[1] - own[1])) + 0.5 * part
             bend = size * size * (t * t / both + (ahead[2] - own[2])) - 0.5 * part * (2 - part)
             in_mean, mixed = size * t, size * t * odds
-            hessian = -size * odds * both / (size + mean), mixed, mixed, in_size + bend
-            for m, term in enumerate((1.0, miss, miss * miss, in_mean, in_size) + hessian):  # noqa: RUF005
+            mean_bend, size_bend = -size * odds * both / (size + mean), in_size + bend
+            terms = 1.0, miss, miss * miss, in_mean, in_size, mean_bend, mixed, mixed, size_bend
+            for m, term in enumerate(terms):
                 sums[k, m] += shares[i] * term
