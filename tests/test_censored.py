@@ -146,7 +146,8 @@ def direct_maximum(base, row_likelihoods):
         weights = special.expit([free[0], -free[0]])
         return -np.log(weights @ row_likelihoods(distribution(*both))).sum()
 
-    return -optimize.minimize(loss, np.append(0.4, np.log(list(entries.values())))).fun
+    truth = np.append(0.4, np.log(list(entries.values())))
+    return -loss(optimize.minimize(lambda x: loss(x) / 1e3, truth, method="SLSQP", tol=1e-11).x)
 
 
 @each_base
@@ -227,6 +228,16 @@ def test_truncated_draws_and_means(lower, upper):
     exact = stats.truncnorm(lower, upper)
     assert stats.kstest(model.sample(2000, random_state=0)[0].ravel(), exact.cdf).pvalue > 1e-3
     assert model.impute(np.array([np.nan])).item() == pytest.approx(exact.mean(), rel=1e-7)
+
+
+def test_truncated_counts_far_in_a_tail():
+    model = one_component(fam.Truncated("poisson", lower=60), rates=20)
+    counts = np.arange(60, 200)
+    probs = special.softmax(stats.poisson.logpmf(counts, 20))
+    assert_allclose(np.exp(model.score_samples(counts)), probs, rtol=1e-10)
+    drawn = model.sample(4000, random_state=0)[0]
+    assert_allclose((drawn == counts).mean(axis=0), probs, atol=0.025)
+    assert model.impute(np.array([np.nan])).item() == pytest.approx(counts @ probs)
 
 
 def test_only_rows_with_no_bound_are_imputed():

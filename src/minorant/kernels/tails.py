@@ -241,6 +241,7 @@ def quantiles(
     for i in range(len(logits)):
         shape = _shape(shapes, i)
         below, above, stride = low, high, shape[1]
+        close = 0.5 if law == POISSON else 1e-13 * min(stride, high - low)
         t = min(max(math.exp(shape[0]) if law == POISSON else shape[0], low), high)
         while True:
             if t in (low, high):
@@ -251,6 +252,6 @@ def quantiles(
             below, above = (t, above) if is_short else (below, t)
             t = min(max(0.5 * (below + above), t - stride), t + stride)
             stride *= 2
-            if not below < t < above or above - below < 1e-13 * min(shape[1], high - low):
+            if not below < t < above or above - below < close:
                 break
         out[i] = t

@@ -61,8 +61,12 @@ class Truncated(Bounded):
         return "has run away beyond the truncation, where the data cannot place it"
 
     def sample(self, params: Params, labels: Array, rng: np.random.Generator) -> Array:
-        shapes = self.prepare(params).shapes[labels]
-        return self._quantiles(shapes, rng.logistic(size=len(labels)))[:, None]
+        """The base's draws, with those outside the window replaced by the slower inversion."""
+        drawn = self.inner.sample(params, labels, rng)
+        strays = np.flatnonzero(drawn != drawn.clip(*self._window))
+        shapes = self.prepare(params).shapes[labels[strays]]
+        drawn[strays, 0] = self._quantiles(shapes, rng.logistic(size=len(strays)))
+        return drawn
 
     def outcomes(self, table: Table) -> Outcomes | None:
         if (outcomes := self.inner.outcomes(table)) is None:
