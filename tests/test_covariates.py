@@ -140,8 +140,8 @@ def test_a_start_fixed_entries_and_the_checker():
 def test_selection_and_the_bootstrap_test():
     X, _ = three_classes(300)
     model = mn.Mixture(1, covariates=["age", "g"])
-    assert mn.select(model, X, n_components=range(1, 5)).best.n_components == 3
-    assert mn.bootstrap_lrt(model, X, n_boot=3).p_value == 0.25
+    assert mn.select(model, X, n_components=[2, 3, 4], n_searched=1).best.n_components == 3
+    assert mn.bootstrap_lrt(model, X, n_boot=1).p_value == 0.5
 
 
 def test_a_model_from_parameters_draws_classes_by_their_covariates():

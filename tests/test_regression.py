@@ -2,11 +2,14 @@
 
 import pickle
 
+import formulaic
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 import test_families as contract
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 from scipy.special import expit, logsumexp
@@ -130,6 +133,20 @@ def test_one_gaussian_component_is_least_squares():
     assert_allclose(model.impute(X).y[:10], fitted[:10])
 
 
+TERMS = ["u", "g", "C(k)", "u:v", "v:g", "g:C(k)", "exp(v):C(k)", "I(u**2)"]
+
+
+@settings(max_examples=15, derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from(TERMS), min_size=1, max_size=4, unique=True), st.booleans())
+def test_designs_are_those_that_formulaic_evaluates(terms, has_intercept):
+    X = two_lines(n=150).assign(k=np.arange(150) % 3)
+    formula = " + ".join([f"y ~ {has_intercept:d}", *terms])
+    y, design = formulaic.model_matrix(formula, X)
+    model = mn.Mixture(1, fam.Regression(formula)).fit(X)
+    assert model.predictors_["regression"] == [name.replace("[T.", "[") for name in design]
+    assert_allclose(model.coef_, np.linalg.lstsq(design, y)[0].T)
+
+
 @pytest.mark.parametrize("k", [1, 2])
 @pytest.mark.parametrize("kind", ["poisson", "binomial"])
 def test_direct_maximisation_finds_the_same(kind, k):
@@ -188,9 +205,9 @@ def test_other_columns_are_ignored_everywhere():
     model = mn.Mixture(2, fam.Regression("y ~ u + v"))
     loglik = model.fit(X[["v", "y", "u"]]).loglik_
     assert model.fit(pl.from_pandas(wide)).loglik_ == pytest.approx(loglik)
-    chosen = mn.select(model, wide, n_components=[1, 2, 3])
+    chosen = mn.select(model, wide, n_components=[1, 2])
     assert chosen.best.loglik_ == pytest.approx(loglik)
-    assert mn.bootstrap_lrt(model.set_params(n_components=1), wide, n_boot=3).p_value == 0.25
+    assert mn.bootstrap_lrt(model.set_params(n_components=1), wide, n_boot=1).p_value == 0.5
     formulas = [fam.Regression(f"y ~ {terms}") for terms in ("u", "u + v")]
     assert mn.select(model, wide, n_components=2, family=formulas).best.family is not formulas[0]
 

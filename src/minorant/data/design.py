@@ -78,15 +78,12 @@ class Design:
 
         def triangle(block: Block) -> tuple[Array, float]:
             needed = rows_having(responses, block)
-            rows = (self._predictors(block, needed) * np.sqrt(block.weights * needed)).T
-            return joined(
-                (np.zeros((p, p)), 0.0), (np.linalg.qr(rows, "r"), needed @ block.weights)
-            )
+            rows = (self._predictors(block, needed) * np.sqrt(block.weights)).T
+            return _triangle(rows, np.zeros((p, p))), float(needed @ block.weights)
 
-        def joined(a: tuple[Array, float], b: tuple[Array, float]) -> tuple[Array, float]:
-            return np.linalg.qr(np.vstack([a[0], b[0]]), "r"), a[1] + b[1]
-
-        root, weight = source.blocks(BLOCK_ROWS, triangle).reduce(lambda part: part, joined)
+        root, weight = source.blocks(BLOCK_ROWS, triangle).reduce(
+            lambda part: part, lambda a, b: (_triangle(a[0], b[0]), a[1] + b[1])
+        )
         root = root * np.copysign(weight**-0.5, root.diagonal())[:, None]
         self._refuse_collinear(root)
         design = replace(self, root=root)
@@ -140,6 +137,11 @@ class Design:
     def natural_gradient(self, gradient: Array) -> Array:
         """A gradient in the coefficients of x, from one in those of z."""
         return gradient @ self.root
+
+
+def _triangle(*rows: Array) -> Array:
+    """The R of a QR factorisation of all those rows."""
+    return np.asarray(np.linalg.qr(np.vstack(rows), "r"))
 
 
 def main_effects(names: Sequence[Hashable]) -> Formula:

@@ -35,7 +35,7 @@ def values_of(expression: Expression, block: Block, needed: Array, label: str) -
 def rows_having(names: Sequence[Hashable], block: Block) -> Array:
     """(B,): whether a row has a cell in each of those columns."""
     own = [j for j, column in enumerate(block.columns) if column.name in names]
-    return ~np.isnan(block.values[own]).any(axis=0)
+    return np.isnan(block.values[own]).sum(axis=0) == 0
 
 
 def positions_of(names: Sequence[Hashable], columns: Sequence[Column], subject: str) -> list[int]:

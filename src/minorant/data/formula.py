@@ -93,7 +93,8 @@ def _parse(text: str) -> Formula:
     parsed: Any = formulaic.Formula(text)
     if [len(term.factors) for term in parsed.lhs] != [1]:
         raise ValueError("it must have one response")
-    factors, terms, offset = {}, [], Formula.offset
+    factors: dict[str, Expression] = {}
+    terms, offset = [], Formula.offset
     for term in parsed.rhs:
         own = {factor.expr: _factor(factor) for factor in term.factors if not _is_one(factor)}
         if offsets := [found[1] for found in own.values() if found[0] == "offset"]:

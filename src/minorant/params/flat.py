@@ -42,7 +42,7 @@ class Flat:
     def vector(self, params: Params) -> Array:
         parts: list[Any] = []
         for path, frame in self._frames.items():
-            leaf = params
+            leaf: Any = params
             for key in path:
                 leaf = leaf[key]
             parts.append(frame.straightened(leaf))

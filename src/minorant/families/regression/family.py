@@ -36,7 +36,7 @@ class Regression(Family):
     response: Response = field(default=None, repr=False, kw_only=True)  # type: ignore[assignment]
     y: Expression = field(default=(), repr=False, kw_only=True)
     offset: Expression = field(default=(), repr=False, kw_only=True)
-    overall: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[assignment]
+    overall: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[arg-type]
 
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str):
@@ -227,7 +227,7 @@ class Regression(Family):
 
     def impute(self, params: Params, block: Block, resp: Array) -> Array:
         gaps = self._gaps(block)
-        means = (self._means(params, block, gaps.any(axis=0))[0] * resp).sum(axis=0)
+        means = (self._means(params, block, gaps.max(axis=0))[0] * resp).sum(axis=0)
         has_levels = any(c.levels for c in block.columns if c.name == self._label)
         return np.where(gaps, np.rint(means) if has_levels else means, block.values)
 
@@ -235,7 +235,7 @@ class Regression(Family):
         self, params: Params, block: Block, labels: Array, rng: np.random.Generator
     ) -> Array:
         gaps = self._gaps(block)
-        means, sizes = self._means(params, block, gaps.any(axis=0))
+        means, sizes = self._means(params, block, gaps.max(axis=0))
         own = take({name: params[name] for name in self.response.constraints}, labels)
         drawn = self.response.draw(means[labels, np.arange(len(labels))], sizes, own, rng)
         return np.where(gaps, drawn, block.values)
