@@ -87,7 +87,9 @@ def iteration(case):
     scaling, fitted = seconds_per_iteration(
         lambda n: case.hmmlearn("scaling", n).fit(case.X, case.lengths), 1, 2, repeats=1
     )
-    check_agreement(case.ours(1).loglik_, fitted.monitor_.history[-1], "hmmlearn")
+    check_agreement(
+        seconds(lambda: case.ours(1), 0)[1].loglik_, fitted.monitor_.history[-1], "hmmlearn"
+    )
     # Its default mode is by far the slowest, so it runs on a tenth of the rows.
     lengths = case.lengths[::10] if len(case.lengths) > 1 else case.lengths // 10
     logs, _ = seconds_per_iteration(

@@ -292,7 +292,7 @@ def test_a_fit_can_be_pickled_rebuilt_and_summarized():
     for copy in pickle.loads(pickle.dumps(model)), mn.HMM.from_params(model.params_):
         assert copy.score(X) * len(X) == pytest.approx(model.loglik_, abs=1e-8)
         assert "Hidden Markov model of 2 states" in copy.summary()
-    assert f"{model.transmat_[0, 1]:.4f}" in model.summary()
+    assert f"{model.dwell_times_[0]:.2f}" in model.summary()
 
 
 @pytest.mark.parametrize("criterion", ["bic", "heldout"])

@@ -35,7 +35,7 @@ class SequenceBlock(Block):
     def pieces(self, size: int) -> Iterator["SequenceBlock"]:
         """The same rows in blocks of `size`, for work that takes each row by itself."""
         stop = self.start + len(self.rows)
-        if len(self.rows) <= padded(size):
+        if len(self.rows) <= (size := padded(size)):
             return iter([self])
         return (self.table.block(i, min(i + size, stop)) for i in range(self.start, stop, size))
 

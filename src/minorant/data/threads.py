@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache, reduce
 from numbers import Integral
 from typing import Any, TypeVar
@@ -74,6 +74,30 @@ def fold(term: Callable[[int], T], n_terms: int, combine: Callable[[T, T], T], n
         return reduce(combine, map(term, span))
 
     return reduce(combine, in_order(task, n_tasks, n_threads))
+
+
+def in_turns(
+    task: Callable[[int, AbstractContextManager[None]], T], n_tasks: int, n_threads: int
+) -> list[T]:
+    """As `in_order`. Each task also gets its turn: they enter `with turn:` one by one, in order."""
+    if min(n_tasks, n_threads) <= 1:
+        return [task(i, nullcontext()) for i in range(n_tasks)]
+    are_over = [threading.Event() for _ in range(n_tasks)]
+
+    @contextmanager
+    def turn(i: int) -> Iterator[None]:
+        if i:
+            are_over[i - 1].wait()
+        yield
+        are_over[i].set()
+
+    def run(i: int) -> T:
+        try:
+            return task(i, turn(i))
+        finally:  # a task that fails must not hold up the others
+            are_over[i].set()
+
+    return in_order(run, n_tasks, n_threads)
 
 
 class _BlasLimit:

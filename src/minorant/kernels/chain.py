@@ -18,7 +18,17 @@ import numpy as np
 
 from minorant.kernels.elementary import exp
 from minorant.kernels.jit import kernel
-from minorant.kernels.simd import WIDE, elementwise, like, load, maximum, splat, store, total
+from minorant.kernels.simd import (
+    WIDE,
+    elementwise,
+    like,
+    load,
+    maximum,
+    splat,
+    store,
+    total,
+    transposed,
+)
 
 LANES = 4
 FAINT = 1e-100  # a product of three larger numbers is not subnormal, on which processors are slow
@@ -30,7 +40,10 @@ _LOWEST = -1e290  # stands for −∞, which cannot be subtracted
 
 
 class Trellis(NamedTuple):
-    """`ahead` times `odds` is proportional to a step's filtered probabilities."""
+    """`ahead` times `odds` is proportional to a step's filtered probabilities.
+
+    The first four have their steps padded like the rows of a block. Pieces start on a vector.
+    """
 
     odds: np.ndarray  # (S, T, P): the densities over their largest; later the posterior
     ahead: np.ndarray  # (S, T, P): the predictions from the past, up to a factor
@@ -43,7 +56,7 @@ class Trellis(NamedTuple):
 class Moves(NamedTuple):
     """The transition matrices into the steps of a sweep: one for each, or n = 1 for all."""
 
-    forth: np.ndarray  # (S, n, P, P): from row to column, with 0 for what is faint
+    forth: np.ndarray  # (S, n, P, P or more): from row to column, with 0 for what is faint
     back: np.ndarray  # their transposes
     logs: np.ndarray  # like `forth`, but exact
     first: np.ndarray  # (S, K): the logs of the start probabilities
@@ -66,9 +79,9 @@ def lay(
 ) -> None:
     """Move a block's log-`densities` (S·K, B) into `odds`, and sum its `peaks` to `totals` (S,)."""
     odds, peaks = trellis.odds, trellis.peaks
-    size, held = len(densities) // len(odds), np.empty(WIDE)
+    size = len(densities) // len(odds)
     for s in range(len(odds)):
-        first, added = s * size, splat(0.0, WIDE)
+        first, last, added = s * size, (s + 1) * size - 1, splat(0.0, WIDE)
         for row in range(0, stop - start, WIDE):
             peak = splat(_LOWEST, WIDE)
             for k in range(first, first + size):
@@ -82,14 +95,19 @@ def lay(
                     value = ratio + faint
                 store(densities, (k, row), value)
             added += load(weights, (row,), WIDE) * peak
-            store(held, (0,), peak)
-            count, at = min(WIDE, stop - start - row), start + row
-            for i in range(np.uintp(count)):
-                peaks[s, np.uintp(at + i)] = held[i]
-            for k in range(np.uintp(odds.shape[2])):
-                line = np.uintp(first + min(np.intp(k), size - 1))  # the padding is never reached
-                for i in range(np.uintp(count)):
-                    odds[s, np.uintp(at + i), k] = densities[line, np.uintp(row + i)]
+            store(peaks, (s, start + row), peak)
+            for k in range(0, odds.shape[2], LANES):
+                for i in range(row, row + WIDE, LANES):
+                    a, b, c, d = transposed(
+                        load(densities, (first + k, i), LANES),
+                        load(densities, (min(first + k + 1, last), i), LANES),
+                        load(densities, (min(first + k + 2, last), i), LANES),
+                        load(densities, (min(first + k + 3, last), i), LANES),
+                    )
+                    store(odds, (s, start + i, k), a)
+                    store(odds, (s, start + i + 1, k), b)
+                    store(odds, (s, start + i + 2, k), c)
+                    store(odds, (s, start + i + 3, k), d)
         totals[s] = total(added)
 
 
@@ -97,18 +115,29 @@ def lay(
 def unlay(posterior: np.ndarray, start: int, stop: int, resp: np.ndarray, sums: np.ndarray) -> None:
     """The way back: some steps of `posterior` (S, T, P) as `resp` (S·K, B), with `sums` (S·K,)."""
     size = len(resp) // len(posterior)
-    for row in range(0, stop - start, WIDE):
-        for c in range(len(resp)):
-            s, k = np.uintp(c // size), np.uintp(c % size)
-            for i in range(row, min(row + WIDE, stop - start)):
-                resp[c, np.uintp(i)] = posterior[s, np.uintp(start + i), k]
-    for c in range(len(resp)):
+    for s in range(len(posterior)):
+        first, last = s * size, (s + 1) * size - 1
+        for row in range(0, stop - start, WIDE):
+            for k in range(0, size, LANES):
+                for i in range(row, row + WIDE, LANES):
+                    a, b, c, d = transposed(
+                        load(posterior, (s, start + i, k), LANES),
+                        load(posterior, (s, start + i + 1, k), LANES),
+                        load(posterior, (s, start + i + 2, k), LANES),
+                        load(posterior, (s, start + i + 3, k), LANES),
+                    )
+                    # The padding lands on the last state, whose own line comes after it.
+                    store(resp, (min(first + k + 3, last), i), d)
+                    store(resp, (min(first + k + 2, last), i), c)
+                    store(resp, (min(first + k + 1, last), i), b)
+                    store(resp, (first + k, i), a)
+    for line in range(len(resp)):
         for i in range(stop - start, resp.shape[1]):
-            resp[c, i] = 0.0
+            resp[line, i] = 0.0
         added = splat(0.0, WIDE)
         for row in range(0, resp.shape[1], WIDE):
-            added += load(resp, (c, row), WIDE)
-        sums[c] = total(added)
+            added += load(resp, (line, row), WIDE)
+        sums[line] = total(added)
 
 
 @kernel
@@ -182,35 +211,39 @@ def forward(trellis: Trellis, moves: Moves, start: int, stop: int, logliks: np.n
     """Fill `ahead` and `lifts`, and add to `logliks` (S,) all but the peaks."""
     odds, ahead, _, lifts, is_first, weights = trellis
     forth, size, width = moves.forth, moves.first.shape[1], odds.shape[2]
-    joint, exact, low = np.zeros((1, width)), np.empty(size), np.zeros(width)
-    low[:size] = _LOW
+    joints, exact = np.zeros((2, width)), np.empty(size)  # steps take turns in the two `joints`
+    opening, low = np.zeros(width), np.zeros(width)
     for s in range(len(odds)):
-        opening = np.zeros(width)
         for k in range(size):
-            opening[k] = _coded(moves.first[s, k])
+            opening[k], low[k] = _coded(moves.first[s, k]), _LOW
+        is_ready = False  # a plain step leaves its joint for the next, which shortens the wait
         for t in range(start, stop):
-            lifts[s, np.uintp(t)] = np.nan
+            lifts[s, np.uintp(t)], old = np.nan, np.uintp(t & 1)
             if is_first[np.uintp(t)]:
+                is_ready = False
                 for j in range(0, width, LANES):
                     store(ahead, (s, t, j), load(opening, (j,), LANES))
             else:
-                for j in range(0, width, LANES):
+                for j in range(0, 0 if is_ready else width, LANES):
                     before = maximum(load(ahead, (s, t - 1, j), LANES), 0.0)
-                    store(joint, (0, j), before * maximum(load(odds, (s, t - 1, j), LANES), 0.0))
+                    before = before * maximum(load(odds, (s, t - 1, j), LANES), 0.0)
+                    store(joints, (t & 1, j), before)
                 m, shortfall = min(t - start, forth.shape[1] - 1), splat(0.0, LANES)
                 for j in range(0, width, LANES):
-                    sum_ = splat(0.0, LANES)
+                    sum_ = splat(-0.0, LANES)
                     for i in range(0, width, LANES):
                         sum_ += (
-                            load(forth, (s, m, i, j), LANES) * joint[0, np.uintp(i)]
-                            + load(forth, (s, m, i + 1, j), LANES) * joint[0, np.uintp(i + 1)]
+                            load(forth, (s, m, i, j), LANES) * joints[old, np.uintp(i)]
+                            + load(forth, (s, m, i + 1, j), LANES) * joints[old, np.uintp(i + 1)]
                         ) + (
-                            load(forth, (s, m, i + 2, j), LANES) * joint[0, np.uintp(i + 2)]
-                            + load(forth, (s, m, i + 3, j), LANES) * joint[0, np.uintp(i + 3)]
+                            load(forth, (s, m, i + 2, j), LANES) * joints[old, np.uintp(i + 2)]
+                            + load(forth, (s, m, i + 3, j), LANES) * joints[old, np.uintp(i + 3)]
                         )
                     store(ahead, (s, t, j), sum_)
+                    store(joints, (~t & 1, j), sum_ * maximum(load(odds, (s, t, j), LANES), 0.0))
                     shortfall = maximum(load(low, (j,), LANES) - sum_, shortfall)
-                if total(shortfall) > 0:
+                is_ready = total(shortfall) == 0
+                if not is_ready:
                     lifts[s, t] = _mend(ahead, odds, moves.logs, s, t, m, exact)
                     logliks[s] += weights[t] * lifts[s, t]
             if is_first[np.uintp(t + 1)]:
@@ -222,34 +255,38 @@ def backward(trellis: Trellis, moves: Moves, start: int, stop: int, pairs: np.nd
     """Turn `odds` into the weighted posterior. Adds the expected moves to `pairs`, like `back`."""
     odds, ahead, _, lifts, is_first, weights = trellis
     back, size, width = moves.back, moves.first.shape[1], odds.shape[2]
-    ratios, exact, handed = np.zeros((1, width)), np.empty(size), np.zeros(width)
+    ratios, exact, handed = np.zeros((2, width)), np.empty(size), np.zeros(width)
     for s in range(len(odds)):
+        is_ready = False  # as in `forward`
         for t in range(stop - 1, start - 1, -1):
             if is_first[np.uintp(t + 1)]:
+                is_ready = False
                 _filter(ahead, odds, s, t, exact)
                 for k in range(width):
                     odds[s, t, k] = weights[t] * exact[k] if k < size else 0.0
             if is_first[np.uintp(t)]:
                 continue
             m, shift = min(t - start, back.shape[1] - 1), lifts[s, np.uintp(t)]
-            is_mended = not math.isnan(shift)
+            is_mended, old = not math.isnan(shift), np.uintp(t & 1)
             if is_mended:
                 _unmend(ahead, odds, moves.logs, s, t, m, shift, exact, ratios, handed, pairs)
-            else:
+            elif not is_ready:
                 for j in range(0, width, LANES):
                     inverse = 1.0 / maximum(load(ahead, (s, t, j), LANES), FAINT)
-                    store(ratios, (0, j), load(odds, (s, t, j), LANES) * inverse)
+                    store(ratios, (t & 1, j), load(odds, (s, t, j), LANES) * inverse)
             for i in range(0, width, LANES):
-                joint = maximum(load(ahead, (s, t - 1, i), LANES), 0.0)
-                joint = joint * maximum(load(odds, (s, t - 1, i), LANES), 0.0)
-                sum_ = load(handed, (i,), LANES) if is_mended else splat(0.0, LANES)
+                before = load(ahead, (s, t - 1, i), LANES)
+                joint = maximum(before, 0.0) * maximum(load(odds, (s, t - 1, i), LANES), 0.0)
+                sum_ = load(handed, (i,), LANES) if is_mended else splat(-0.0, LANES)
                 for j in range(0, width, 2):
-                    one = load(back, (s, m, j, i), LANES) * joint * ratios[0, np.uintp(j)]
-                    two = load(back, (s, m, j + 1, i), LANES) * joint * ratios[0, np.uintp(j + 1)]
+                    one = load(back, (s, m, j, i), LANES) * joint * ratios[old, np.uintp(j)]
+                    two = load(back, (s, m, j + 1, i), LANES) * joint * ratios[old, np.uintp(j + 1)]
                     store(pairs, (s, m, j, i), load(pairs, (s, m, j, i), LANES) + one)
                     store(pairs, (s, m, j + 1, i), load(pairs, (s, m, j + 1, i), LANES) + two)
                     sum_ += one + two
                 store(odds, (s, t - 1, i), sum_)
+                store(ratios, (~t & 1, i), sum_ * (1.0 / maximum(before, FAINT)))
+            is_ready = True
 
 
 @kernel
@@ -272,7 +309,7 @@ def _unmend(
         handed[i] = 0.0
     for j in range(size):
         predicted, posterior = ahead[s, t, j] * scale, odds[s, t, j]
-        ratios[0, j] = posterior / predicted if predicted >= _TRUSTED else 0.0
+        ratios[t & 1, j] = posterior / predicted if predicted >= _TRUSTED else 0.0
         if predicted >= _TRUSTED or posterior == 0:
             continue
         if not has_joint:
@@ -295,7 +332,7 @@ def filtered(trellis: Trellis, probabilities: np.ndarray, row_logliks: np.ndarra
     states = np.empty(size)
     for s in range(len(odds)):
         before = 0.0
-        for t in range(odds.shape[1]):
+        for t in range(len(is_first) - 1):
             mass = _filter(ahead, odds, s, t, states)
             shift = 0.0 if math.isnan(lifts[s, t]) else lifts[s, t]
             row_logliks[s, t] = peaks[s, t] + shift + mass - (0.0 if is_first[t] else before)

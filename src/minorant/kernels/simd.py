@@ -55,9 +55,9 @@ def like(vector: Any, value: float) -> Any:
     return ir.Constant(vector.type, [value] * vector.type.count)
 
 
-def _shuffle(builder: Any, vector: Any, lanes: list[int]) -> Any:
+def _shuffle(builder: Any, vector: Any, lanes: list[int], following: Any = None) -> Any:
     mask = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), lanes)
-    return builder.shuffle_vector(vector, vector, mask)
+    return builder.shuffle_vector(vector, vector if following is None else following, mask)
 
 
 def _broadcast(builder: Any, value: Any, lanes: int) -> Any:
@@ -114,6 +114,18 @@ def total(_: Any, vector: Any) -> Any:
         return builder.extract_element(value, ir.IntType(32)(0))
 
     return types.float64(vector), emit
+
+
+@intrinsic
+def transposed(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """The columns of four vectors of four lanes."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        low, high = (_shuffle(builder, args[i], list(range(8)), args[i + 1]) for i in (0, 2))
+        columns = [_shuffle(builder, low, list(range(j, 16, 4)), high) for j in range(4)]
+        return context.make_tuple(builder, sig.return_type, columns)
+
+    return types.UniTuple(a, 4)(a, b, c, d), emit
 
 
 def elementwise(emit: Callable[[Any, Any], Any]) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from minorant.data.sequences import as_sequences
 from minorant.data.source import Block, Blocks, Source
 from minorant.data.table import add_trees
+from minorant.kernels.chain import Moves
 from minorant.kernels.memory import Scratch
 from minorant.models.hmm.chain import Chain
 from minorant.models.hmm.partitions import SequencePartitioner
@@ -80,17 +81,20 @@ class HiddenMarkovModel(MixtureModel):
     def e_step(self, params: Params, data: Rows) -> tuple[MixtureStats, float]:
         prepared = self._prepare(params)
 
-        def emitted(piece: Encoded, resp: Array, counts: Array, memos: Any) -> Params:
-            return {"counts": counts, **self._sums(prepared, piece, resp, memos)}
-
         def add_up(block: Encoded) -> Params:
             sweeps, logliks = self._forward(prepared, block)
-            count = partial(self.membership.count, prepared.membership)
-            moved = reduce(
-                add_trees, (count(p.covariates, *rest) for p, *rest in sweeps.backward())
-            )
-            added = reduce(add_trees, sweeps.accumulate(emitted))
-            return added | {"logliks": logliks, "latent": moved | {"starts": sweeps.at_firsts()}}
+
+            def sums_of(piece: Piece, moves: Moves, pairs: Array) -> Params:
+                (resp, counts, memos), encoded = sweeps.emitted(piece), piece.encoded
+                moved = self.membership.count(prepared.membership, encoded.covariates, moves, pairs)
+                return self._sums(prepared, encoded, resp, memos) | {
+                    "counts": counts,
+                    "latent": moved,
+                }
+
+            added = reduce(add_trees, sweeps.backward(sums_of))
+            latent = added["latent"] | {"starts": sweeps.at_firsts()}
+            return added | {"logliks": logliks, "latent": latent}
 
         added = data.blocks.reduce(add_up)
         stats = self._statistics(added["counts"], added, params, added["logliks"])
@@ -114,8 +118,7 @@ class HiddenMarkovModel(MixtureModel):
         def posterior(block: Encoded) -> Posterior:
             sweeps, logliks = self._forward(prepared, block)
             resp, row_logliks = sweeps.filtered()
-            for _ in sweeps.backward():
-                pass
+            sweeps.backward(lambda *_: None)
             counts = sweeps.smoothed(resp, 0, sweeps.n_steps).reshape(len(logliks), -1)
             return Posterior(resp, row_logliks, np.column_stack([counts, logliks]), (None, None))
 

@@ -1,19 +1,21 @@
 """The pass over a block of whole sequences.
 
-The emissions are worked out piece by piece, as in a mixture, and the pieces of a long sequence
-share the threads. Only the sweeps themselves go in order.
+The emissions are worked out piece by piece, as in a mixture. The pieces of a long sequence share
+the threads, and take turns only to be swept: one thread sweeps while the others prepare.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from minorant.data.sequences import Sequences
-from minorant.data.threads import in_order
+from minorant.data.threads import in_turns
 from minorant.kernels import chain, paths
 from minorant.kernels.chain import LANES, Moves, Trellis
-from minorant.kernels.memory import Scratch, padded
+from minorant.kernels.memory import Scratch, aligned, padded
 from minorant.params.trees import Array
 
 T = TypeVar("T")
@@ -43,11 +45,14 @@ def width_for(n_states: int) -> int:
 
 def moves_of(logs: Array, probabilities: Array, first: Array) -> Moves:
     """From transition matrices (S, n, K, K) and their `logs`, and the log start probabilities."""
-    size, shape = first.shape[1], (*logs.shape[:2], *[width_for(first.shape[1])] * 2)
-    forth, exact = np.zeros(shape), np.full(shape, -np.inf)
-    forth[..., :size, :size] = np.where(probabilities < chain.FAINT, 0.0, probabilities)
-    exact[..., :size, :size] = logs
-    return Moves(forth, np.ascontiguousarray(forth.mT), exact, np.ascontiguousarray(first))
+    size, width = first.shape[1], width_for(first.shape[1])
+    stride = width + 8 * (width % 32 == 0)  # so that a column does not compete for a few cache sets
+    forth, back, exact = aligned(3, *logs.shape[:2], width, stride)
+    forth[:], back[:], exact[:] = 0.0, 0.0, -np.inf
+    clear = np.where(probabilities < chain.FAINT, 0.0, probabilities)
+    for matrices, entries in (forth, clear), (back, clear.mT), (exact, logs):
+        matrices[..., :size, :size] = entries
+    return Moves(forth, back, exact, np.ascontiguousarray(first))
 
 
 def _is_empty(memo: Any) -> bool:
@@ -70,46 +75,43 @@ class Sweeps:
         self._course, self._log_density, self._moves = course, log_density, moves
         self._n_stacked, self._size = shape
         table, n_steps, width = course.table, course.pieces[-1].stop, width_for(self._size)
-        self.n_steps, cells = n_steps, self._n_stacked * n_steps
+        self.n_steps, cells = n_steps, self._n_stacked * padded(n_steps)
         self._n_threads = round(table.n_threads * n_steps / table.n_rows)
         memory = course.scratch(2 * width + 2, cells).ravel()
-        odds, ahead = memory[: 2 * width * cells].reshape(2, -1, n_steps, width)
-        peaks, lifts = memory[2 * width * cells :].reshape(2, -1, n_steps)
+        odds, ahead = memory[: 2 * width * cells].reshape(2, self._n_stacked, -1, width)
+        peaks, lifts = memory[2 * width * cells :].reshape(2, self._n_stacked, -1)
         is_first = table.is_first[course.start : course.start + n_steps + 1]
         weights = table.step_weights[course.start : course.start + n_steps]
         self._trellis = Trellis(odds, ahead, peaks, lifts, is_first, weights)
         self._memos: dict[int, Any] = {}
 
-    def _each_piece(self, task: Callable[[Piece, Array], T]) -> list[T]:
-        """`task` also gets work space (S·K, B)."""
-        pieces, count = self._course.pieces, self._n_stacked * self._size
-        return in_order(
-            lambda i: task(pieces[i], _densities(count, len(pieces[i].encoded.weights))),
-            len(pieces),
-            self._n_threads,
-        )
+    def _onwards(self, sweep: Callable[[Moves, int, int], None], as_logs: bool) -> Array:
+        """Lay each piece's emissions in the trellis, and `sweep` it. Returns the summed peaks."""
+        pieces = self._course.pieces
 
-    def _lay(self, as_logs: bool) -> Array:
-        def lay(piece: Piece, densities: Array) -> Array:
-            memo = self._log_density(piece.encoded, densities)
-            if len(self._course.pieces) == 1 or _is_empty(memo):  # or else the next piece spoils it
-                self._memos[piece.start] = memo
-            weights, peaks = piece.encoded.weights, np.empty(self._n_stacked)
-            chain.lay(densities, weights, self._trellis, piece.start, piece.stop, as_logs, peaks)
+        def task(i: int, turn: AbstractContextManager[None]) -> Array:
+            start, stop, encoded = pieces[i]
+            densities, peaks = self._work_space(encoded), np.empty(self._n_stacked)
+            memo, moves = self._log_density(encoded, densities), self._moves(encoded)
+            if len(pieces) == 1 or _is_empty(memo):  # or else the next piece spoils it
+                self._memos[start] = memo
+            chain.lay(densities, encoded.weights, self._trellis, start, stop, as_logs, peaks)
+            with turn:
+                sweep(moves, start, stop)
             return peaks
 
-        return sum(self._each_piece(lay))  # type: ignore[return-value]
+        return reduce(np.add, in_turns(task, len(pieces), self._n_threads))
+
+    def _work_space(self, encoded: Any) -> Array:
+        return _densities(self._n_stacked * self._size, len(encoded.weights))
 
     def forward(self) -> Array:
         """The log-likelihoods (S,). The methods up to `best_path` follow this one."""
-        logliks = self._lay(as_logs=False)
-        for piece in self._course.pieces:
-            chain.forward(
-                self._trellis, self._moves(piece.encoded), piece.start, piece.stop, logliks
-            )
-        if logliks.min() == -np.inf:
+        lifts = np.zeros(self._n_stacked)
+        peaks = self._onwards(lambda *span: chain.forward(self._trellis, *span, lifts), False)
+        if lifts.min() == -np.inf:
             self._refuse((self.filtered()[1] > -np.inf).all(axis=0))
-        return logliks
+        return peaks + lifts
 
     def _refuse(self, is_possible: Array) -> None:
         place = self._course.table.where(self._course.start + int(is_possible.argmin()))
@@ -122,13 +124,20 @@ class Sweeps:
         chain.filtered(self._trellis, probabilities, row_logliks)
         return probabilities, row_logliks
 
-    def backward(self) -> Iterator[tuple[Any, Moves, Array]]:
-        """For each piece from the last, the expected moves (S, n, K, K) from row to column."""
-        for piece in reversed(self._course.pieces):
-            moves = self._moves(piece.encoded)
-            pairs = np.zeros(moves.back.shape)
-            chain.backward(self._trellis, moves, piece.start, piece.stop, pairs)
-            yield piece.encoded, moves, pairs[..., : self._size, : self._size].mT
+    def backward(self, then: Callable[[Piece, Moves, Array], T]) -> list[T]:
+        """`then` of each piece, its transitions and its expected moves (S, n, K, K)."""
+        pieces = self._course.pieces[::-1]
+
+        def task(i: int, turn: AbstractContextManager[None]) -> T:
+            start, stop, encoded = pieces[i]
+            moves = self._moves(encoded)
+            pairs = aligned(*moves.back.shape)
+            pairs[:] = 0.0
+            with turn:
+                chain.backward(self._trellis, moves, start, stop, pairs)
+            return then(pieces[i], moves, pairs[..., : self._size, : self._size].mT)
+
+        return in_turns(task, len(pieces), self._n_threads)
 
     def at_firsts(self) -> Array:
         """(S·K,), after `backward`: the expected number of sequences that start in each state."""
@@ -141,28 +150,22 @@ class Sweeps:
         chain.unlay(self._trellis.odds, start, stop, resp, counts)
         return counts
 
-    def accumulate(self, add_up: Callable[[Any, Array, Array, Any], T]) -> list[T]:
-        """After `backward`, `add_up(encoded, resp, counts, memo)` of each piece."""
-
-        def task(piece: Piece, resp: Array) -> T:
-            is_kept = piece.start in self._memos
-            memo = self._memos[piece.start] if is_kept else self._log_density(piece.encoded, resp)
-            return add_up(piece.encoded, resp, self.smoothed(resp, piece.start, piece.stop), memo)
-
-        return self._each_piece(task)
+    def emitted(self, piece: Piece) -> tuple[Array, Array, Any]:
+        """After its `backward`: a piece's posterior, the sums of that, and the family's memo."""
+        (start, stop, encoded), resp = piece, self._work_space(piece.encoded)
+        memo = self._memos[start] if start in self._memos else self._log_density(encoded, resp)
+        return resp, self.smoothed(resp, start, stop), memo
 
     def drawn_path(self, rng: np.random.Generator) -> Array:
         """From the posterior. The largest of some logs plus Gumbel noise is a draw by them."""
-        coded = np.array([self._trellis.odds[0], self._trellis.ahead[0]])
+        coded = np.array([each[0, : self.n_steps] for each in self._trellis[:2]])
         logs = np.log(coded, out=coded, where=coded > 0).sum(axis=0)
         return self._backtrack(logs + rng.gumbel(size=logs.shape))
 
     def best_path(self) -> Array:
-        self._lay(as_logs=True)
-        scores, is_first = self._trellis.odds[0], self._trellis.is_first
-        for piece in self._course.pieces:
-            paths.viterbi(scores, is_first, self._moves(piece.encoded), piece.start, piece.stop)
-        if not scores[is_first[1:]].max(axis=1).min() > -np.inf:
+        scores, is_first = self._trellis.odds[0, : self.n_steps], self._trellis.is_first
+        self._onwards(partial(paths.viterbi, scores, is_first), True)
+        if not scores[is_first[1:].nonzero()[0]].max(axis=1).min() > -np.inf:
             self._refuse(scores.max(axis=1) > -np.inf)
         return self._backtrack(scores)
 
