@@ -1,11 +1,13 @@
 """`em`, the front door of the engine."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from minorant.engine.checkpoint import Checkpoint
 from minorant.engine.decomposition import gain_splitter
 from minorant.engine.fixed import holding, put_back
 from minorant.engine.loop import Settings
@@ -31,6 +33,7 @@ def em(
     fixed: str | Iterable[Any] | Params | None = None,
     split_gains: bool = False,
     random_state: Any = 0,
+    checkpoint: Any = None,
     callback: Callable[[Step], Any] | None = None,
     verbose: int | None = None,
 ) -> Result:
@@ -51,6 +54,7 @@ def em(
     fixed : names of entries, or a dict of boolean masks, to hold at their values in `start`.
     split_gains : record each step's gain as `trace.delta_q` and `trace.kl`.
     random_state : a seed or a generator, for `model.start`.
+    checkpoint : a file that gets each step. The same call goes on from there after a kill.
     callback : called with each accepted `Step`. If it returns True, the fit stops.
     verbose : None shows a bar on long fits at a terminal, 0 nothing, and 1 a line every 10 steps.
 
@@ -72,6 +76,12 @@ def em(
     if lacking := leaves(masks).keys() - leaves(given[0] if given else {}).keys():
         names = ", ".join(sorted(map(name_of, lacking)))
         raise ValueError(f"fixed= takes its values from start, which lacks: {names}")
+    if checkpoint is not None:
+        options = {"tol": tol, "accelerate": accelerate, "n_init": n_init, "fixed": fixed}
+        options |= {"split_gains": split_gains, "random_state": random_state}
+        settings = replace(
+            settings, checkpoint=Checkpoint(checkpoint, options, dict(enumerate(given)))
+        )
     contest = Contest(holding(model, masks), data)
     with showing_progress(verbose), contest.keeping_best():
         for params in starts:

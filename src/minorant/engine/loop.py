@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from minorant.engine.acceleration import Accelerator
+from minorant.engine.checkpoint import Checkpoint, Saved
 from minorant.engine.model import Model
 from minorant.engine.point import Evaluator, Point
 from minorant.engine.progress import showing_progress
@@ -29,6 +30,7 @@ class Settings:
     accelerate: bool = True
     callback: Callable[[Step], Any] | None = None
     split_gain: Callable[[Point, Point], tuple[float, float]] | None = None
+    checkpoint: Checkpoint | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.tol, Real) or not self.tol >= 0:
@@ -40,11 +42,17 @@ class Settings:
 def climb(model: Model, data: Any, start: Params, settings: Settings) -> Result:
     """Run EM from `start`."""
     with showing_progress() as progress:
-        run = _Run(Evaluator(model, data), start, settings)
+        checkpoint = settings.checkpoint if settings.max_iter else None
+        saved = checkpoint.next_run(start, settings.max_iter) if checkpoint else None
+        run = _Run(Evaluator(model, data), start, settings, saved)
+        if saved and run.resume(saved):
+            return run.result("converged")
         try:
             while run.n_iter < settings.max_iter:
                 converged = run.step()
                 point = run.point
+                if checkpoint:
+                    checkpoint.save(run.saved)
                 progress.step(run.n_iter, point.loglik)
                 step = Step(run.n_iter, point.params, point.loglik, point.stats)
                 answer = settings.callback(step) if settings.callback else None
@@ -60,10 +68,14 @@ def climb(model: Model, data: Any, start: Params, settings: Settings) -> Result:
 class _Run:
     """The state that one run carries from step to step."""
 
-    def __init__(self, evaluator: Evaluator, start: Params, settings: Settings) -> None:
+    def __init__(
+        self, evaluator: Evaluator, start: Params, settings: Settings, saved: Saved | None
+    ) -> None:
         self._evaluator, self._settings = evaluator, settings
         self._accelerator = Accelerator(evaluator, settings.tol) if settings.accelerate else None
-        point = evaluator.at(start)
+        point = evaluator.at(saved.params if saved else start)
+        if saved and settings.checkpoint:
+            settings.checkpoint.confirm(saved, point.objective)
         if not math.isfinite(point.objective):
             raise ValueError(f"the log-likelihood at the start is {point.objective}")
         self._gain_left = GainLeft(settings.tol, point.objective)
@@ -71,6 +83,24 @@ class _Run:
         # One assignment moves both, so that Ctrl-C cannot part a point from its place in the trace.
         self.point, self.n_iter = point, 0
         self._before_leaps: tuple[Point, int] | None = None
+        self._slowest = math.nan
+
+    @property
+    def saved(self) -> Saved:
+        return Saved(self.point.params, self._records[: self.n_iter + 1], self._slowest)
+
+    def resume(self, saved: Saved) -> bool:
+        """Take up the steps that led here, and tell whether the run had converged."""
+        _, self._records, self._slowest = saved
+        self.n_iter, converged = len(self._records) - 1, False
+        self._gain_left = GainLeft(self._settings.tol, self._records[0].objective)
+        for record in self._records[1:]:
+            if record.accelerated:
+                self._gain_left.after_leap(record.objective, self._slowest)
+            converged = not record.accelerated and self._gain_left.after_plain_step(
+                record.objective
+            )
+        return converged
 
     def step(self) -> bool:
         """Take one step, and tell whether the run has converged."""
@@ -80,6 +110,7 @@ class _Run:
             self._before_leaps = self._before_leaps or (here, self.n_iter)
             self._accept(leap.point, accelerated=True)
             self._gain_left.after_leap(leap.point.objective, leap.slowest)
+            self._slowest = leap.slowest
             return False
 
         there = self._evaluator.step_from(here)

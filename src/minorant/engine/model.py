@@ -33,6 +33,8 @@ class Model(Protocol):
     - `divergences(params, stats, data) -> list[str]`: why the supremum lies at infinity, as under
       separation. Such a fit is degenerate too, but does not lose to a lower maximum.
     - `m_step_is_numerical`: if true, `fixed=` climbs Q directly and skips the free M-step.
+    - `additive`: if true, the statistics and log-likelihood of rows are the sums over any parts of
+      them, so `data` may be a scan, a large map or a Dask collection. `e_step` then gets chunks.
     - `read(given) -> params`: some or all of the parameters, from the forms that users give.
     - `bind(data) -> (model, data)`: work that is done once, before the first step. If it also
       takes `sample_weight`, so do `em` and the other functions. Rows of weight 0 are then left out
@@ -48,6 +50,16 @@ class Model(Protocol):
 
 def bind(model: Any, data: Any, sample_weight: Any = None) -> tuple[Model, Any]:
     """The model and the data, ready for steps."""
+    if getattr(model, "additive", False):
+        from minorant.data.large.opening import is_large
+        from minorant.engine.additive import Additive, Chunks
+
+        if is_large(data):
+            return Additive(model), Chunks(model, data, sample_weight, _bind)
+    return _bind(model, data, sample_weight)
+
+
+def _bind(model: Any, data: Any, sample_weight: Any) -> tuple[Model, Any]:
     if sample_weight is not None:
         binder = require(model, "bind", "sample_weight=")
         if "sample_weight" not in inspect.signature(binder).parameters:

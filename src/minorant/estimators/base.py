@@ -1,8 +1,10 @@
 """What all estimators share: the record of a fit, its criteria and its summary."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from minorant.data.convert import as_table
 from minorant.data.source import Column, Source
 from minorant.data.table import Table
 from minorant.data.threads import one_blas_thread
+from minorant.engine.checkpoint import Checkpoint
 from minorant.engine.loop import Settings
 from minorant.engine.progress import showing_progress
 from minorant.engine.result import Result
@@ -22,6 +25,9 @@ from minorant.params.errors import DataWarning, warn
 from minorant.params.trees import Params
 from minorant.report.page import displayed
 from minorant.report.summary import Description, Text
+
+# When a fit resumes from a checkpoint.
+_MAY_CHANGE = ("checkpoint", "max_iter", "n_jobs", "verbose", "verbose_interval", "warm_start")
 
 
 class Classes(NamedTuple):
@@ -43,6 +49,7 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
     n_jobs: int | None
     verbose: int | None
     verbose_interval: int = 10
+    checkpoint: Any = None
     _is_sequential = False  # whether it takes `Sequences`
 
     @abstractmethod
@@ -82,6 +89,17 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
     @property
     def _settings(self) -> Settings:
         return Settings(self.tol, self.max_iter, self.accelerate)
+
+    def _settings_from(self, start: Params) -> Settings:
+        """For a fit from what the user gave as `start`."""
+        if self.checkpoint is None:
+            return self._settings
+        options = {n: v for n, v in self.get_params(deep=False).items() if n not in _MAY_CHANGE}
+        return replace(self._settings, checkpoint=Checkpoint(self.checkpoint, options, start))
+
+    def _refuse_checkpoint(self, caller: str) -> None:
+        if self.checkpoint is not None:
+            raise ValueError(f"a checkpoint holds one fit, and {caller} makes many: leave it out")
 
     @contextmanager
     def _working(self) -> Iterator[None]:
@@ -148,6 +166,13 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         table = self._source(X, sample_weight)
         warn_of_fractional_weights(table)
         return table
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model as JSON, for `minorant.load`."""
+        from minorant.estimators.saving import save
+
+        check_is_fitted(self, "params_")
+        save(self, path)
 
     def summary(self) -> Text:
         """The fit as text: its likelihood, how it ended, the estimates, and any notices."""

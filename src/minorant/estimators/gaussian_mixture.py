@@ -39,6 +39,7 @@ class GaussianMixture(MixtureEstimator):
     fixed : names of entries, or a dict of boolean masks, to hold at their values in the start.
     accelerate : extrapolate where EM is slow.
     warm_start : start each fit from the one before.
+    checkpoint : a file that gets each step. The same fit goes on from there after a kill.
     random_state : the seed of the search.
     n_jobs : threads; all usable cores by default. The result does not depend on it.
     verbose : None shows a bar on long fits at a terminal, 0 nothing, and 1 a line every
@@ -71,6 +72,7 @@ class GaussianMixture(MixtureEstimator):
         fixed: Any = None,
         accelerate: bool = True,
         warm_start: bool = False,
+        checkpoint: Any = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
         verbose: int | None = None,
@@ -90,6 +92,7 @@ class GaussianMixture(MixtureEstimator):
         self.fixed = fixed
         self.accelerate = accelerate
         self.warm_start = warm_start
+        self.checkpoint = checkpoint
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose

@@ -47,6 +47,7 @@ def bootstrap_lrt(
     The data and the samples get the same search. The least p-value is 1 / (n_boot + 1).
     """
     check_count("n_boot", n_boot)
+    estimator._refuse_checkpoint("the bootstrap test")
     table, rng = data_for(estimator, X, sample_weight, {}, lengths, groups), generator(random_state)
     if not isinstance(table, Table):
         raise TypeError("the bootstrap test simulates all the rows, and needs them in memory")

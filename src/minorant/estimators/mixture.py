@@ -1,17 +1,20 @@
 """`Mixture`: any family, or a family for each column."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from minorant.data.convert import narrowed
+from minorant.data.large.opening import as_source
+from minorant.data.source import Column
 from minorant.data.table import Table
 from minorant.estimators.grid import values_on
 from minorant.estimators.mixture_base import MixtureEstimator
 from minorant.families.base import Family
+from minorant.families.censored.interval import with_bounds
 from minorant.families.choice import choose_family, open_gaussians, own_columns
 from minorant.families.from_params import family_of_params
 from minorant.families.product import Part, Product
@@ -47,6 +50,7 @@ class Mixture(MixtureEstimator):
     fixed : names of entries, or a dict of boolean masks, to hold at their values in the start.
     accelerate : extrapolate where EM is slow.
     warm_start : start each fit from the one before.
+    checkpoint : a file that gets each step. The same fit goes on from there after a kill.
     random_state : the seed of the search.
     n_jobs : threads; all usable cores by default. The result does not depend on it.
     verbose : None shows a bar on long fits at a terminal, 0 nothing, and 1 a line every 10 steps.
@@ -82,6 +86,7 @@ class Mixture(MixtureEstimator):
         fixed: Any = None,
         accelerate: bool = True,
         warm_start: bool = False,
+        checkpoint: Any = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
         verbose: int | None = None,
@@ -97,6 +102,7 @@ class Mixture(MixtureEstimator):
         self.fixed = fixed
         self.accelerate = accelerate
         self.warm_start = warm_start
+        self.checkpoint = checkpoint
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -113,9 +119,13 @@ class Mixture(MixtureEstimator):
         families, covariates = (
             values_on(grid.get(name, [getattr(self, name)])) for name in ("family", "covariates")
         )
-        if all(own := [own_columns(family) for family in families]):
-            X = narrowed(X, [*chain(*own, *map(_listed, covariates))])
-        return super()._table_to_fit(X, sample_weight, grid)
+        own = [own_columns(family) for family in families]
+        only = [*chain(*own, *map(_listed, covariates))] if all(own) else []
+        table = as_source(X, sample_weight, n_jobs=self.n_jobs, only=only)
+        return replace(table, columns=with_bounds(table.columns, families))
+
+    def _keep_params(self, params: Params, n_parameters: int, columns: tuple[Column, ...]) -> None:
+        super()._keep_params(params, n_parameters, with_bounds(columns, [self.family]))
 
     def _n_structured_columns(self, table: Table) -> int:
         family = choose_family(self.family, table, covariates=_listed(self.covariates))

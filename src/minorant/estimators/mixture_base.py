@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from minorant.data.labels import read_labels, read_partition
@@ -14,6 +15,7 @@ from minorant.data.source import Column
 from minorant.data.table import Table
 from minorant.engine.fit import announce, as_params, check_count, checked, generator
 from minorant.engine.result import Interrupted, Result
+from minorant.estimators import online
 from minorant.estimators.base import Estimator
 from minorant.estimators.fitted_mixture import FittedMixture
 from minorant.families.base import Family
@@ -106,6 +108,8 @@ class MixtureEstimator(FittedMixture):
         covariates = list(self._membership().named_columns)
         return hasattr(start, "params_") and covariates == [*start._model.membership.named_columns]
 
+    partial_fit = available_if(lambda self: self._model_type is MixtureModel)(online.partial_fit)
+
     def fit_predict(self, X: Any, y: Any = None, **fit_options: Any) -> Array:
         """Fit, and return the likeliest component of each row, or its known one."""
         _, rows = self.fit(X, y, **fit_options).bind(X, labels=fit_options.get("labels"))
@@ -129,7 +133,7 @@ class MixtureEstimator(FittedMixture):
         merged, rng = data.source.merged, generator(self.random_state)
         rows = data if merged is data.source else model.rows(merged)
         try:
-            result = fit_mixture(model, rows, plan, self._settings, rng)
+            result = fit_mixture(model, rows, plan, self._settings_from(plan.given), rng)
         except Interrupted as interruption:
             self._keep_fit(interruption.result, model, data, plan)
             raise

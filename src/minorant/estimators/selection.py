@@ -78,6 +78,7 @@ def select(
     if (criterion := str(criterion).lower()) not in _CRITERIA:
         raise ValueError(f"criterion must be one of {_CRITERIA}, not {criterion!r}")
     check_count("n_searched", n_searched)
+    estimator._refuse_checkpoint("select")
     table = data_for(estimator, X, sample_weight, grid, lengths, groups)
     cells = cells_of(estimator, {"n_components": range(1, 10)} | grid, table)
 

@@ -101,7 +101,10 @@ class Scan:
                 yield from (cells for cells, _ in file.chunks(part))
 
     def __array__(self, *args: Any, **options: Any) -> Any:
-        raise TypeError("this needs its rows in memory, and takes no scan: pass each of its chunks")
+        raise TypeError(
+            "this needs the rows in memory, not a scan. Iterate over the scan for its chunks, "
+            "or declare your own model additive"
+        )
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return Scan, (self.paths, self.wanted, self._dialect)

@@ -21,6 +21,7 @@ from minorant.params.layout import first_violation
 from minorant.params.trees import Array, Params, leaves, overlay, take
 
 _MAX_RIVALS = 3  # maxima of a sample that are finished on all rows
+_CHEAP_PARAMETERS = 2000
 _SAMPLE_TOL = 1e-3
 _MAX_PARTITION_PASSES = 8
 
@@ -85,6 +86,8 @@ class _Fit:
                 contest.run(start, self._settings)
             elif plan.n_starts is not None:
                 self._restart(self._seeds(start), plan.n_starts)
+            elif self._is_hopeless():
+                self._restart(self._seeds(start), 1)
             else:
                 self._search(self._seeds(start))
             result = contest.best()
@@ -98,6 +101,12 @@ class _Fit:
             n_starts=sum(search.n_starts for search in self._searches),
             n_best=self._searches[-1].n_best,
         )
+
+    def _is_hopeless(self) -> bool:
+        """With far more parameters than cells, every start collapses, and each takes long."""
+        model, source = self._model, self._data.source
+        n_cells = max(source.n_rows * len(source.columns), _CHEAP_PARAMETERS)
+        return model.log_prior is None and model.n_parameters > n_cells
 
     def _seeds(self, start: Params) -> list[Params]:
         """The start that a partial one, or else the labels, give if they tell components apart."""
@@ -141,7 +150,8 @@ class _Fit:
             raise
 
     def _open(self, sample: Table, seeds: list[Params], contest: Contest | None = None) -> Search:
-        settings = self._settings if contest else replace(self._settings, tol=_SAMPLE_TOL)
+        on_sample = replace(self._settings, tol=_SAMPLE_TOL, checkpoint=None)
+        settings = self._settings if contest else on_sample
         contest = contest or Contest(self._contest.model, self._model.rows(sample))
         search = Search(contest, self._model, sample, self._plan, settings, self._rng)
         self._searches.append(search)
