@@ -1,0 +1,124 @@
+"""What the models with a Gaussian latent variable share.
+
+Their latent space has no fixed basis, so some changes of the parameters leave the likelihood alone.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from minorant.engine.fit import as_params, checked
+from minorant.engine.fixed import holding
+from minorant.engine.loop import Settings
+from minorant.engine.model import project
+from minorant.engine.restarts import Contest
+from minorant.engine.result import Result
+from minorant.engine.stopping import holds_up
+from minorant.params.layout import Layout
+from minorant.params.trees import Array, Params
+
+# A variance is left alone once the data gives it under this share of the precision that its own
+# prior does. Lowering it further could gain about that much for each row.
+NEGLIGIBLE = 1e-7
+ON_BOUNDARY = 1e-4  # the same share, for telling users
+
+
+class ContinuousModel:
+    """With `expanded`, the M-step takes a short cut that need not raise Q.
+
+    Plain EM crawls where a variance tends to 0, and the short cut does not. If it lowers the
+    likelihood, the plain step is taken instead. Statistics are a dict that holds `loglik`.
+    """
+
+    n_components: int
+    expanded: bool
+    constraints: Params
+    shapes: dict[str, tuple[int, ...]]
+
+    def plain_step(self, params: Params, stats: Params) -> Params:
+        raise NotImplementedError
+
+    def short_cut(self, params: Params, stats: Params) -> Params:
+        raise NotImplementedError
+
+    def start_with(self, given: Params, data: Any, rng: np.random.Generator | None) -> Params:
+        """A start that has the `given` entries: a random one, or without `rng` the best guess."""
+        raise NotImplementedError
+
+    def symmetries(self, params: Params) -> Sequence[Params]:
+        """Directions that span the changes of latent basis."""
+        raise NotImplementedError
+
+    def start(self, data: Any, rng: np.random.Generator) -> Params:
+        return self.start_with({}, data, rng)
+
+    def stepper(self: Any, masks: Params, accelerate: bool) -> Any:
+        """The model that a fit runs on."""
+        return holding(replace(self, expanded=accelerate and not masks), masks)
+
+    def m_step(self, params: Params, stats: Params) -> Params:
+        return (self.short_cut if self.expanded else self.plain_step)(params, stats)
+
+    def halve_step(
+        self, params: Params, stats: Params, moved: Params, moved_stats: Params
+    ) -> Params | None:
+        if not self.expanded or holds_up(stats["loglik"], moved_stats["loglik"] - stats["loglik"]):
+            return None
+        plain = self.plain_step(params, stats)
+        return None if all(np.array_equal(plain[name], moved[name]) for name in plain) else plain
+
+    def read(self, given: Mapping[str, Any]) -> Params:
+        """Axes of length 1 may be left out, so that a number stands for a 1 × 1 matrix."""
+        params = as_params(given)
+        for name, value in params.items():
+            if name not in self.shapes:
+                raise ValueError(f"{name!r} is none of the parameters: {', '.join(self.shapes)}")
+            shape = self.shapes[name]
+            if (
+                value.ndim < len(shape)
+                and np.squeeze(value).shape == np.empty(shape).squeeze().shape
+            ):
+                params[name] = value.reshape(shape)
+            elif value.shape != shape:
+                raise ValueError(f"{name!r} must have shape {shape}, not {value.shape}")
+        return params
+
+    def count_parameters(self, params: Params, masks: Params) -> int:
+        """The free entries, less the changes of basis that leave the fixed ones as they are."""
+        directions = self.symmetries(params)
+        moves = [
+            np.concatenate([[0.0], *(direction[name][mask] for name, mask in masks.items())])
+            for direction in directions
+        ]
+        n_barred = _rank(np.array(moves)) if moves else 0
+        return Layout(params, self.constraints, masks).size - len(directions) + n_barred
+
+
+def _rank(matrix: Array) -> int:
+    """Whatever the scales of its rows and columns."""
+    for axis in 0, 1:
+        matrix = matrix / (abs(matrix).max(axis=axis, keepdims=True) + 1e-300)
+    return int(np.linalg.matrix_rank(matrix, tol=1e-9))
+
+
+def best_of_starts(
+    model: Any,
+    data: Any,
+    given: Params,
+    masks: Params,
+    n_starts: int,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> Result:
+    """The best guess and then random starts, or only `given` if that is complete."""
+    unit = data.source.unit_weight
+    settings = replace(settings, tol=settings.tol * min(unit, 1.0))
+    stepper = model.stepper(masks, settings.accelerate)
+    contest = Contest(stepper, data, unit)
+    with contest.keeping_best():
+        for i in range(1 if given.keys() == model.shapes.keys() else n_starts):
+            start = checked(model, model.start_with(given, data, rng if i else None))
+            contest.challenge(project(stepper, start) if settings.max_iter else start, settings)
+        return contest.best()
