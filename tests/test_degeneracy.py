@@ -91,7 +91,7 @@ def test_a_collinear_column_is_set_aside(unit, offset, dtype):
     with pytest.warns(mn.DataWarning, match=message):
         model = mn.GaussianMixture(2).fit(X)
     assert model.loglik_ + 1200 * np.log(unit) == pytest.approx(-2088.556, abs=1e-3)
-    np.testing.assert_allclose(model.means_, [X[CLASSES == k].mean(0) for k in (0, 1)], rtol=1e-3)
+    np.testing.assert_allclose(model.means_, [X[k == CLASSES].mean(0) for k in (0, 1)], rtol=1e-3)
     assert mn.GaussianMixture(2, "diag").fit(X).n_parameters_ == 13
 
 
@@ -118,3 +118,23 @@ def test_the_prior_gives_the_inverse_wishart_mode():
     expected = (5 * np.cov(X.T, bias=True) + np.diag([2, 3])) / (5 + 6 + 2 + 1)
     np.testing.assert_allclose(model.covariances_[0], expected)
     assert model.loglik_ == pytest.approx(model.score(X) * 5)
+
+
+@discarding
+def test_a_common_factor_of_whole_weights_changes_no_verdict():
+    X = load("galaxies")
+    plain = mn.GaussianMixture(4).fit(X)
+    heavy = mn.GaussianMixture(4).fit(X, sample_weight=np.full(len(X), 1000))
+    np.testing.assert_allclose(heavy.means_, plain.means_, atol=1e-3)
+
+
+def test_a_level_that_only_a_suspect_component_has():
+    X = load("galaxies").assign(kind=lambda frame: np.where(frame.velocity > 30, "far", "near"))
+    start = np.digitize(X.velocity, [12, 30])
+    assert mn.Mixture(3).fit(X, start=start).converged_
+
+
+def test_of_two_equal_columns_the_one_with_gaps_is_set_aside():
+    X = np.c_[np.where(np.arange(600) < 100, np.nan, B[:, 0]), B]
+    with pytest.warns(mn.DataWarning, match="Column 0 is collinear with column 1"):
+        assert mn.GaussianMixture(2).fit(X).loglik_ == pytest.approx(-2088.556, abs=1e-3)

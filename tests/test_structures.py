@@ -104,3 +104,13 @@ def test_a_cluster_of_one_percent():
 def test_a_search_on_a_sample_keeps_a_rare_cluster(share, centre, seed):
     model = mn.GaussianMixture(3, random_state=seed).fit(rare_cluster(200_000, share, centre))
     assert model.weights_[2] == pytest.approx(share, rel=0.02)
+
+
+@pytest.mark.parametrize("code", ["EEV", "VEV", "EVE", "VVE"])
+@pytest.mark.parametrize("scales", [[1e-3, 1e6, 1, 1e3], [1e5, 1, 1e-4, 1e2]])
+def test_orientations_are_exact_on_columns_of_mixed_scales(code, scales):
+    model = mn.GaussianMixture(3, code, tol=1e-9).fit(IRIS * scales, start=SPECIES)
+    reversed_ = mn.GaussianMixture(3, code, tol=1e-9).fit((IRIS * scales)[:, ::-1], start=SPECIES)
+    assert model.loglik_ == pytest.approx(reversed_.loglik_, abs=1e-6)
+    again = mn.GaussianMixture(3, code, max_iter=0).fit(IRIS * scales, start=model)
+    assert again.loglik_ == model.loglik_

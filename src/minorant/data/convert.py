@@ -58,6 +58,7 @@ def _read_array(X: Any, like: Sequence[Column] | None) -> tuple[Array, tuple[Col
     _require_cells(names, len(values))
     _by_position(names, like or names)
     if values.dtype.kind in "fiub" and not _has_levels(like):
+        values = values.astype(float) if values.dtype.itemsize > 8 else values  # long doubles
         return values, tuple(like or map(Column, names)), X
     return *_assemble(list(values.T), [c.name for c in like] if like else names, like), None
 

@@ -39,7 +39,8 @@ def identifiers(source: Source) -> dict[Hashable, str]:
 
 
 def _as_row_label(source: Source, j: int) -> str | None:
-    column, n_cells = source.columns[j], source.profile.weight[j] / source.unit_weight
+    unit = 1.0 if source.has_whole_weights else source.unit_weight
+    column, n_cells = source.columns[j], source.profile.weight[j] / unit
     n_levels = len(column.levels or ())
     if (
         (n_levels >= _NEARLY_ALL * n_cells and n_levels >= _LEAST_ROWS)

@@ -134,7 +134,7 @@ class Source(Protocol):
 
     @property
     def unit_weight(self) -> float:
-        """The weight that counts as one row: 1 if all are whole numbers, and else their mean."""
+        """The weight that counts as one row: a common divisor of whole weights, or the mean."""
 
     @property
     def profile(self) -> "Profile":

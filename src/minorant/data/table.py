@@ -71,8 +71,10 @@ class Table(Sampled):
 
     @cached_property
     def unit_weight(self) -> float:
-        if self.has_whole_weights:
+        if self.weights is None:
             return 1.0
+        if self.has_whole_weights and self.weights.max() < 2**53:
+            return 1.0 if 1 in self.weights else float(np.gcd.reduce(self.weights.astype(np.int64)))
         return self.total_weight / np.count_nonzero(self.row_weights)
 
     @cached_property
@@ -116,13 +118,13 @@ class Table(Sampled):
         return self.take(np.flatnonzero(self.weights).astype(small))
 
     def resample(self, rng: np.random.Generator) -> "Table":
-        are_repeats = self.unit_weight == 1
+        are_repeats = self.has_whole_weights
         n_draws = int(self.total_weight) if are_repeats else self.n_rows
         weights = redrawn(self.row_weights, n_draws, are_repeats, rng)
         return replace(self, weights=weights).without_weightless_rows()
 
     def folds(self, n_folds: int, rng: np.random.Generator) -> list[tuple["Table", "Table"]]:
-        weights, are_repeats = self.row_weights, self.is_weighted and self.unit_weight == 1
+        weights, are_repeats = self.row_weights, self.is_weighted and self.has_whole_weights
         return [
             (replace(self, weights=weights - share), replace(self, weights=share))
             for share in dealt(weights, n_folds, are_repeats, rng)

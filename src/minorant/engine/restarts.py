@@ -8,7 +8,7 @@ from typing import Any
 
 from minorant.engine.loop import Settings, climb
 from minorant.engine.model import Model, log_prior
-from minorant.engine.result import Interrupted, Result, Step
+from minorant.engine.result import AscentError, Interrupted, Result, Step
 from minorant.params.trees import Params
 
 SAME_MAXIMUM = 1e-2  # runs this close in log-likelihood count as having reached one maximum
@@ -30,6 +30,11 @@ class Contest:
         except Interrupted as interruption:
             self.runs.append(interruption.result)
             raise
+        except AscentError as error:
+            # The likelihood of a collapse is mostly rounding error. It loses the contest anyway.
+            if not self.degeneracies(error.result):
+                raise
+            self.runs.append(error.result)
         return self.runs[-1]
 
     def challenge(self, start: Params, settings: Settings) -> None:

@@ -13,7 +13,7 @@ from minorant.kernels.jit import kernel
 from minorant.kernels.matrices import factorize
 
 SPHERICAL, EQUAL, VARYING = range(3)
-_MAX_ROUNDS = 100
+_MAX_ROUNDS, _MAX_SWEEPS = 100, 12
 _SETTLED = 1e-9  # a relative change; what it leaves to gain is of the order of its square
 
 
@@ -132,14 +132,39 @@ def common_axes(
                         odd += contrast * scatter[s, k, i, j]
                     angle = math.atan2(-odd, -even) / 2 if odd != 0 else 0.0
                     cos, sin = math.cos(angle), math.sin(angle)
-                    turned = max(turned, abs(sin))
+                    # Between axes of unlike variances, even a tiny turn matters.
+                    ratio = variances[s, 0, i] / variances[s, 0, j]
+                    turned = max(turned, abs(sin) * math.sqrt(max(ratio, 1 / ratio)))
                     _turn_columns(axes[s], i, j, cos, sin)
                     for k in range(n_components):
-                        _turn_columns(scatter[s, k], i, j, cos, sin)
-                        for m in range(d):
-                            a, b = scatter[s, k, i, m], scatter[s, k, j, m]
-                            scatter[s, k, i, m] = cos * a + sin * b
-                            scatter[s, k, j, m] = cos * b - sin * a
+                        _turn_symmetric(scatter[s, k], i, j, cos, sin)
+
+
+@kernel
+def diagonalize(matrices: np.ndarray, axes: np.ndarray) -> None:
+    """Jacobi's rotations of nearly diagonal `matrices` (C, d, d), and of their `axes` with them."""
+    for c in range(len(matrices)):
+        matrix = matrices[c]
+        for _ in range(_MAX_SWEEPS):
+            is_diagonal = True
+            for i in range(len(matrix)):
+                for j in range(i):
+                    if matrix[i, j] ** 2 > 1e-28 * abs(matrix[i, i] * matrix[j, j]):
+                        angle = math.atan(2 * matrix[i, j] / (matrix[i, i] - matrix[j, j])) / 2
+                        _turn_columns(axes[c], i, j, math.cos(angle), math.sin(angle))
+                        _turn_symmetric(matrix, i, j, math.cos(angle), math.sin(angle))
+                        matrix[i, j] = matrix[j, i] = 0.0
+                        is_diagonal = False
+            if is_diagonal:
+                break
+
+
+@kernel
+def _turn_symmetric(matrix: np.ndarray, i: int, j: int, cos: float, sin: float) -> None:
+    _turn_columns(matrix, i, j, cos, sin)
+    for m in range(len(matrix)):
+        a, b = matrix[i, m], matrix[j, m]
+        matrix[i, m], matrix[j, m] = cos * a + sin * b, cos * b - sin * a
 
 
 @kernel

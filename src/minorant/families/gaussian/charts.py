@@ -2,7 +2,23 @@
 
 import numpy as np
 
+from minorant.kernels.structures import diagonalize
 from minorant.params.trees import Array
+
+_GRADED = 1e-5  # a ratio of eigenvalues
+
+
+def principal_axes(matrices: Array) -> tuple[Array, Array]:
+    """As `eigh`, but exact in the small eigenvalues too, which columns of mixed scales give."""
+    values, axes = np.linalg.eigh(matrices)
+    if (rough := values[..., 0] < _GRADED * values[..., -1]).any():
+        turned = axes[rough]
+        along = turned.mT @ matrices[rough] @ turned
+        diagonalize(along, turned)
+        found = along.diagonal(axis1=1, axis2=2)
+        values[rough] = np.sort(found, axis=1)
+        axes[rough] = np.take_along_axis(turned, np.argsort(found, axis=1)[:, None], axis=2)
+    return values, axes
 
 
 def shared_axes(covariances: Array) -> Array:
@@ -12,7 +28,7 @@ def shared_axes(covariances: Array) -> Array:
     """
     shares = np.sqrt(np.arange(2, covariances.shape[-3] + 2) * np.pi)
     shares = shares / np.einsum("...ii->...", covariances)
-    return np.linalg.eigh(np.einsum("...k,...kij->...ij", shares, covariances))[1]
+    return principal_axes(np.einsum("...k,...kij->...ij", shares, covariances))[1]
 
 
 class _Identity:
@@ -93,7 +109,7 @@ class _Orthogonal(_Oriented):
         self._base = self._eigenvectors(at)
 
     def _eigenvectors(self, covariances: Array) -> Array:
-        return shared_axes(covariances)[None] if self._shared else np.linalg.eigh(covariances)[1]
+        return shared_axes(covariances)[None] if self._shared else principal_axes(covariances)[1]
 
     def split(self, covariances: Array) -> tuple[Array, Array]:
         axes = self._eigenvectors(covariances)

@@ -118,7 +118,9 @@ def _linear_relations(
     spread = np.median(abs(centred - np.median(centred, axis=0)), axis=0)  # an outlier leaves it
     triangle = np.asarray(np.linalg.qr(centred, mode="r"))
     basis, kept, relations = np.empty((len(triangle), 0)), [], {}  # type: Array, list[int], dict
-    for j in varying:
+    for j in sorted(
+        varying, key=lambda j: -round(source.profile.weight[j], 6)
+    ):  # fewest gaps first
         rest = triangle[:, j] - basis @ (basis.T @ triangle[:, j])
         rest -= basis @ (basis.T @ rest)  # once more, for what rounding left
         coefficients = np.zeros(len(centre))
@@ -229,6 +231,10 @@ class SetAside(Wrapper):
 
     def read(self, given: Params, n_components: int) -> Params:
         d = len(self.redundancy.offset)
+        if "means" in given and np.shape(given["means"]) != (n_components, d):
+            raise ValueError(
+                f"'means' must have shape {n_components, d}: {np.shape(given['means'])}"
+            )
 
         def narrow(name: str, value: Array) -> Array:
             if value.shape[-1:] != (d,) or value.ndim == 1:

@@ -10,7 +10,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from minorant.families.gaussian.charts import StructureChart, shared_axes
+from minorant.families.gaussian.charts import StructureChart, principal_axes, shared_axes
 from minorant.families.gaussian.forms import DIAGONAL, FULL, Form
 from minorant.kernels import structures as kernels
 from minorant.params.constraints import Chart, Constraint, Positive, PositiveDefinite
@@ -79,7 +79,7 @@ class Structure(Constraint):
                 shared = volumes.sum(axis=1, keepdims=True) / counts.sum(axis=1, keepdims=True)
                 return scatter * (shared / volumes)[..., None, None]
             case "EEV" | "VEV":
-                squares, axes = np.linalg.eigh(scatter)
+                squares, axes = principal_axes(scatter)
                 return _compose(axes, self._pool(squares, counts))
             case "EVE" | "VVE":
                 axes, variances = shared_axes(previous), np.empty(scatter.shape[:-1])

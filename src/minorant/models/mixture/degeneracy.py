@@ -67,7 +67,8 @@ def dispensable(
     mixtures, places = np.divmod(components, size)
     slots = np.arange(size - 1)
     others = (mixtures * size)[:, None] + slots + (slots >= places[:, None])
-    stack = model.reordered(stats.family.at, others)
+    # As a start, so that no level is left with probability 0 in all of them.
+    stack = model.reordered(model.start_from(stats), others)
     enough = stats.logliks[mixtures] - worth_of_component(model, data)
     settings = Settings(
         tol=0.1,

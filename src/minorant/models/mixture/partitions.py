@@ -26,6 +26,7 @@ MIXED_KINDS = (
     *("whitened k-means++", "k-means++", "random", "whitened k-means++"),
 )
 KINDS = (*_SEEDED, "random")
+_POWER_STEPS = 8
 _NEAR = 3  # splits or merges of a fit with one component less or more
 
 
@@ -110,10 +111,10 @@ class Partitioner:
         """One component's responsibilities on one side of a plane through its centre."""
         weights = resp * self._weights + 1e-300
         centred = self._standard - (self._standard @ weights / weights.sum())[:, None]
-        if at_random:
-            normal = self._rng.standard_normal(len(centred))
-        else:
-            normal = np.linalg.eigh((centred * weights) @ centred.T)[1][:, -1]
+        normal = self._rng.standard_normal(len(centred))
+        for _ in range(0 if at_random else _POWER_STEPS):  # toward its longest axis
+            normal = centred @ (weights * (normal @ centred))
+            normal /= abs(normal).max() + 1e-300
         return resp * (normal @ centred > 0)
 
     def _patch(self, odds: Array) -> Array:

@@ -11,7 +11,7 @@ from minorant.data.table import Table
 from minorant.engine.fixed import holding
 from minorant.engine.loop import Settings, climb
 from minorant.engine.model import project
-from minorant.engine.result import Result, Step
+from minorant.engine.result import AscentError, Result, Step
 from minorant.models.mixture.degeneracy import dispensable, flaws_of
 from minorant.models.mixture.model import MixtureModel
 from minorant.params.trees import Array, Params, concatenate, leaves, overlay, take
@@ -77,7 +77,12 @@ class Race:
             return step.stats.logliks + self.model.log_priors(step.params)
 
         settings = Settings(1e-4, n_steps, False, lambda s: objectives.append(objectives_at(s)))
-        run = climb(self._stepper, self.rows, concatenate([r.params for r in runners]), settings)
+        stack = concatenate([runner.params for runner in runners])
+        try:
+            run = climb(self._stepper, self.rows, stack, settings)
+        except AscentError as error:  # see `Contest.run`
+            if not flaws_of(self.model, (run := error.result).stats, self.rows):
+                raise
         self.n_passes += run.n_passes * len(runners)
         reached = objectives_at(run)
         paces = reached - objectives[-2] if run.n_iter > 1 else np.full(len(runners), np.inf)
