@@ -1,9 +1,10 @@
 """Rows that follow each other in time: a list of sequences, `lengths=` or `groups=`."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import narwhals as nw
 import numpy as np
@@ -11,7 +12,8 @@ import numpy as np
 from minorant.data.cells import factorize
 from minorant.data.convert import as_table, as_weights
 from minorant.data.frames import as_frame
-from minorant.data.source import Block, Column
+from minorant.data.sampling import Sampled
+from minorant.data.source import Block, Column, Source
 from minorant.data.table import Table
 from minorant.kernels.memory import padded
 from minorant.params.trees import Array
@@ -40,8 +42,75 @@ class SequenceBlock(Block):
         return (self.table.block(i, min(i + size, stop)) for i in range(self.start, stop, size))
 
 
+class InSequences(Sampled):
+    """Samples and folds that hold whole sequences, wherever the rows are kept."""
+
+    @property
+    @abstractmethod
+    def units(self) -> Table:
+        """A row for each sequence, with its number and its weight."""
+
+    @abstractmethod
+    def reweighted(self, weights: Array) -> Self:
+        """With a weight for each sequence."""
+
+    @abstractmethod
+    def chosen(self, indices: Array) -> "Sequences":
+        """The table of those sequences."""
+
+    @abstractmethod
+    def later_rows(self) -> Source:
+        """The rows that do not start a sequence."""
+
+    @abstractmethod
+    def _redrawn(self, drawn: Table) -> Self:
+        """The sequences in a resample of `units`."""
+
+    @property
+    def merged(self) -> Self:
+        return self
+
+    @property
+    def _n_sequences(self) -> float:
+        """With their repeats."""
+        return self.units.total_weight / self.units.unit_weight
+
+    def subsample(self, n_rows: int, rng: np.random.Generator) -> "Sequences":
+        """Whole sequences if they are short. Of long ones, evenly spaced stretches are spliced."""
+        if self.n_rows <= n_rows:
+            return self.chosen(np.flatnonzero(self.units.row_weights))
+        count = max(n_rows * self.units.n_rows // self.n_rows, _SAMPLED_SEQUENCES)
+        drawn = self.units.subsample(count, rng)
+        copies = np.maximum(np.rint(drawn.row_weights / drawn.row_weights.mean()), 1).astype(int)
+        whole = self.chosen(drawn.values[:, 0].repeat(copies))
+        stretch = max(n_rows // _STRETCHES, 2)
+        is_kept = whole.steps % -(-stretch * whole.n_rows // n_rows) < stretch
+        rows = np.flatnonzero(is_kept)
+        sample = whole.take(rows, np.full(len(rows), self.total_weight / n_rows))
+        return Sequences.of(sample, np.add.reduceat(is_kept, whole.firsts), whole.names)
+
+    def resample(self, rng: np.random.Generator) -> Self:
+        if self._n_sequences < _LEAST_RESAMPLED:
+            raise ValueError(
+                f"the bootstrap draws whole sequences, and needs {_LEAST_RESAMPLED} or more; the "
+                f"data has {self._n_sequences:.0f}"
+            )
+        return self._redrawn(self.units.resample(rng))
+
+    def folds(self, n_folds: int, rng: np.random.Generator) -> list[tuple[Self, Self]]:
+        if n_folds > self._n_sequences:
+            raise ValueError(
+                f"a fold holds whole sequences, so n_folds can be at most the number of sequences, "
+                f"{self._n_sequences:.0f}: choose by another criterion"
+            )
+        return [
+            (self.reweighted(training.row_weights), self.reweighted(held_out.row_weights))
+            for training, held_out in self.units.folds(n_folds, rng)
+        ]
+
+
 @dataclass(frozen=True, eq=False)
-class Sequences(Table):
+class Sequences(InSequences, Table):
     """A table of sequences, end to end, which start at the rows `firsts` and have those `names`.
 
     All the rows of a sequence have one weight. Blocks, folds and resamples hold whole sequences.
@@ -78,20 +147,10 @@ class Sequences(Table):
         """(n,): each row's place in its sequence."""
         return np.arange(self.n_rows) - self.firsts.repeat(self.lengths)
 
-    @property
-    def merged(self) -> "Sequences":
-        return self
-
     @cached_property
     def units(self) -> Table:
-        """A row for each sequence, with its number and its weight."""
         weights = None if self.weights is None else self.weights[self.firsts]
         return Table(np.arange(len(self.firsts))[:, None], (Column("sequence"),), weights)
-
-    @property
-    def _n_sequences(self) -> float:
-        """With their repeats."""
-        return self.units.total_weight / self.units.unit_weight
 
     def reweighted(self, weights: Array) -> "Sequences":
         return replace(self, weights=weights.repeat(self.lengths))
@@ -104,7 +163,6 @@ class Sequences(Table):
         return self.take(np.flatnonzero(np.isin(self.places, places)))
 
     def chosen(self, indices: Array) -> "Sequences":
-        """The table of those sequences."""
         lengths = self.lengths[indices]
         moves = self.firsts[indices] - (np.cumsum(lengths) - lengths)
         rows = self.take(np.arange(lengths.sum()) + moves.repeat(lengths))
@@ -114,39 +172,11 @@ class Sequences(Table):
         weights = self.units.row_weights
         return self if weights.all() else self.chosen(np.flatnonzero(weights))
 
-    def subsample(self, n_rows: int, rng: np.random.Generator) -> "Sequences":
-        """Whole sequences if they are short. Of long ones, evenly spaced stretches are spliced."""
-        if self.n_rows <= n_rows:
-            return self.without_weightless_rows()
-        count = max(n_rows * len(self.firsts) // self.n_rows, _SAMPLED_SEQUENCES)
-        drawn = self.units.subsample(count, rng)
-        copies = np.maximum(np.rint(drawn.row_weights / drawn.row_weights.mean()), 1).astype(int)
-        whole = self.chosen(drawn.values[:, 0].repeat(copies))
-        stretch = max(n_rows // _STRETCHES, 2)
-        is_kept = whole.steps % -(-stretch * whole.n_rows // n_rows) < stretch
-        rows = np.flatnonzero(is_kept)
-        sample = whole.take(rows, np.full(len(rows), self.total_weight / n_rows))
-        return Sequences.of(sample, np.add.reduceat(is_kept, whole.firsts), whole.names)
-
-    def resample(self, rng: np.random.Generator) -> "Sequences":
-        if self._n_sequences < _LEAST_RESAMPLED:
-            raise ValueError(
-                f"the bootstrap draws whole sequences, and needs {_LEAST_RESAMPLED} or more; the "
-                f"data has {self._n_sequences:.0f}"
-            )
-        drawn = self.units.resample(rng)
+    def _redrawn(self, drawn: Table) -> "Sequences":
         return self.chosen(drawn.values[:, 0]).reweighted(drawn.row_weights)
 
-    def folds(self, n_folds: int, rng: np.random.Generator) -> list[tuple[Table, Table]]:
-        if n_folds > self._n_sequences:
-            raise ValueError(
-                f"a fold holds whole sequences, so n_folds can be at most the number of sequences, "
-                f"{self._n_sequences:.0f}: choose by another criterion"
-            )
-        return [
-            (self.reweighted(training.row_weights), self.reweighted(held_out.row_weights))
-            for training, held_out in self.units.folds(n_folds, rng)
-        ]
+    def later_rows(self) -> Table:
+        return self.take(np.flatnonzero(~self.is_first[:-1]))
 
     def cuts(self, size: int) -> Sequence[int]:
         """As late as leaves a block `size` rows at most, unless one sequence is longer."""
@@ -158,6 +188,17 @@ class Sequences(Table):
 
     def block(self, start: int = 0, stop: int | None = None) -> SequenceBlock:
         return SequenceBlock(**vars(super().block(start, stop)), table=self, start=start)
+
+    def with_steady_weights(self) -> "Sequences":
+        """Itself, if no weight changes within a sequence."""
+        if self.weights is not None:
+            steady = self.weights[self.firsts].repeat(self.lengths)
+            if len(changes := np.flatnonzero(self.weights != steady)):
+                raise ValueError(
+                    f"the weight changes at {self.where(changes[0])}: a weight counts repeats "
+                    "of a whole sequence"
+                )
+        return self
 
     def where(self, row: int) -> str:
         i = int(self.firsts.searchsorted(row, side="right")) - 1
@@ -194,16 +235,16 @@ def as_sequences(
         X, lengths = _joined(parts), [len(part) for part in parts]
     id_column = groups if groups is not None and np.ndim(groups) == 0 else None
     if id_column is not None:
-        X, groups = _without_ids(X, id_column)
+        X, groups = without_ids(X, id_column)
     table, names = read(np.asarray(X) if isinstance(X, np.memmap) else X), None
     if not isinstance(table, Table):
         raise ValueError("sequences must be in memory: pass an array or a frame")
     if groups is not None:
-        codes, names = _read_groups(groups, table.n_rows)
+        codes, names = read_groups(groups, table.n_rows)
         lengths = np.bincount(codes)
         if (np.diff(codes) < 0).any():
             table = table.take(np.argsort(codes, kind="stable"))
-    lengths = _read_lengths([table.n_rows] if lengths is None else lengths, table.n_rows)
+    lengths = read_lengths([table.n_rows] if lengths is None else lengths, table.n_rows)
     sequences = Sequences.of(table, lengths, names, id_column=id_column)
     return sequences if sample_weight is None else _weighted(sequences, sample_weight)
 
@@ -252,7 +293,7 @@ def has_column(X: Any, name: Hashable) -> bool:
     return (frame := as_frame(X)) is not None and name in frame.columns
 
 
-def _without_ids(X: Any, name: Any) -> tuple[Any, Any]:
+def without_ids(X: Any, name: Any) -> tuple[Any, Any]:
     if not has_column(X, name):
         raise ValueError(
             f"groups={name!r} is no column of X: name a column of a frame, or give an id for each "
@@ -262,7 +303,7 @@ def _without_ids(X: Any, name: Any) -> tuple[Any, Any]:
     return frame.drop([name]).to_native(), frame.get_column(name).to_native()
 
 
-def _read_groups(groups: Any, n_rows: int) -> tuple[Array, Array]:
+def read_groups(groups: Any, n_rows: int, first_row: int = 0) -> tuple[Array, Array]:
     """Each row's sequence, numbered in order of first appearance, and the id of each."""
     if (frame := as_frame(groups)) is not None and frame.shape[1] == 1:
         ids = frame.to_pandas().iloc[:, 0].to_numpy()
@@ -274,11 +315,11 @@ def _read_groups(groups: Any, n_rows: int) -> tuple[Array, Array]:
     numbers: dict[Any, int] = {None: -1}  # ids that differ only in spare spaces are one
     codes = np.array([*(numbers.setdefault(name, len(numbers) - 1) for name in seen), -1])[codes]
     if codes.min() < 0:
-        raise ValueError(f"groups has no id for row {codes.argmin()}")
+        raise ValueError(f"groups has no id for row {first_row + codes.argmin()}")
     return codes, np.fromiter(numbers, dtype=object)[1:]
 
 
-def _read_lengths(given: Any, n_rows: int) -> Array:
+def read_lengths(given: Any, n_rows: int) -> Array:
     lengths = np.asarray(given)
     if lengths.ndim != 1 or lengths.dtype.kind not in "iuf":
         raise ValueError("lengths must be a list of numbers, one for each sequence")
@@ -301,10 +342,4 @@ def _weighted(sequences: Sequences, sample_weight: Any) -> Sequences:
     if np.shape(sample_weight) == sequences.firsts.shape:
         return sequences.reweighted(as_weights(sample_weight, len(sequences.firsts)))  # type: ignore[arg-type]
     weights = as_weights(sample_weight, sequences.n_rows)[sequences.places]  # type: ignore[index]
-    weighted = sequences.reweighted(weights[sequences.firsts])
-    if len(changes := np.flatnonzero(weights != weighted.weights)):
-        raise ValueError(
-            f"the weight changes at {sequences.where(changes[0])}: a weight counts repeats "
-            "of a whole sequence"
-        )
-    return weighted
+    return replace(sequences, weights=weights).with_steady_weights()

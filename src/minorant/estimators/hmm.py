@@ -9,6 +9,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from minorant.data.frames import decoded_rows, take_rows
+from minorant.data.large.opening import is_large
+from minorant.data.large.sequences import as_partitioned_sequences
 from minorant.data.sequences import Sequences, as_sequences, listed
 from minorant.data.table import Table
 from minorant.engine.fit import check_count, generator
@@ -35,7 +37,8 @@ class HMM(Sequential, Mixture):
 
     In every method, `X` is one sequence, a list of them, or their rows end to end with `lengths`.
     Or `groups` gives each row's id, or names the column that does. There is a result for each
-    row, in the order given, and a weight counts repeats of a whole sequence.
+    row, in the order given, and a weight counts repeats of a whole sequence. In a scan or on Dask,
+    the rows of each sequence must be adjacent.
 
     Attributes
     ----------
@@ -73,14 +76,14 @@ class HMM(Sequential, Mixture):
         """Fit by Baum–Welch. `start` and `labels`, which are known states, are as in `Mixture`."""
         start = self._or_warm(start)
         read = partial(self._table_from, sample_weight=None, start=start)
-        table = as_sequences(X, sample_weight, lengths, groups, read)
+        table = self._sequences(X, sample_weight, lengths, groups, read)
         refuse_lengths_as(y, table)
         return super().fit(table, start=start, labels=_sorted_like(table, labels))
 
     def fit_predict(self, X: Any, y: Any = None, **fit_options: Any) -> Array:
         """Fit, and return the likeliest path through the states that are known."""
         layout = {name: fit_options.get(name) for name in ("lengths", "groups")}
-        table = self.fit(X, y, **fit_options)._table(X, **layout)
+        table = self.fit(X, y, **fit_options)._source(X, **layout)
         _, rows = self.bind(table, labels=fit_options.get("labels"))
         return table.in_users_order(self._model.best_path(self.params_, rows))
 
@@ -116,8 +119,19 @@ class HMM(Sequential, Mixture):
         title = f"Hidden Markov model of {count} state{'s' * (count > 1)}{colon}{family}"
         return replace(described, title=title, notices=[*described.notices, *self._starved])
 
-    def _source(self, X: Any, sample_weight: Any = None) -> Sequences:
-        return self._table(X, sample_weight)
+    def _sequences(self, X: Any, sample_weight: Any, lengths: Any, groups: Any, read: Any) -> Any:
+        is_one_map = isinstance(X, np.memmap) and lengths is None and groups is None
+        if is_large(X) and not is_one_map:
+            return as_partitioned_sequences(X, sample_weight, lengths, groups, read, self.n_jobs)
+        return as_sequences(X, sample_weight, lengths, groups, read)
+
+    def _source(
+        self, X: Any, sample_weight: Any = None, lengths: Any = None, groups: Any = None
+    ) -> Sequences:
+        if not is_large(X):
+            return self._table(X, sample_weight, lengths, groups)
+        groups = self._id_column if lengths is None and groups is None else groups
+        return self._sequences(X, sample_weight, lengths, groups, partial(Mixture._source, self))
 
     def _partial_table(self, X: Any, lengths: Any = None, groups: Any = None) -> Sequences:
         groups = self._groups(X, lengths, groups)
@@ -132,7 +146,7 @@ class HMM(Sequential, Mixture):
         lengths: Any = None,
         groups: Any = None,
     ) -> tuple[Any, Rows]:
-        table = self._table(X, sample_weight, lengths, groups)
+        table = self._source(X, sample_weight, lengths, groups)
         return super().bind(table, labels=_sorted_like(table, labels))
 
     def infer(
@@ -146,36 +160,36 @@ class HMM(Sequential, Mixture):
         **options: Any,
     ) -> Any:
         """Standard errors and intervals at `params_`; see `minorant.infer`."""
-        return super().infer(self._table(X, sample_weight, lengths, groups), None, kind, **options)
+        return super().infer(self._source(X, sample_weight, lengths, groups), None, kind, **options)
 
     def _by_row(self, method: Any, table: Sequences) -> Array:
-        return table.in_users_order(method(self.params_, self._rows(table)))
+        return table.in_users_order(method(self.params_, self._each_row(table)))
 
     def predict(self, X: Any, lengths: Any = None, *, groups: Any = None) -> Array:
         """(n,): the likeliest path of states, by Viterbi's algorithm."""
-        table = self._table(X, None, lengths, groups)
+        table = self._source(X, None, lengths, groups)
         return self._by_row(self._model.best_path, table)
 
     def predict_proba(self, X: Any, lengths: Any = None, *, groups: Any = None) -> Array:
         """(n, K): the probability of each state, given the whole sequence."""
-        table = self._table(X, None, lengths, groups)
+        table = self._source(X, None, lengths, groups)
         return self._by_row(self._model.responsibilities, table)
 
     def filter(self, X: Any, lengths: Any = None, *, groups: Any = None) -> Array:
         """(n, K): the probability of each state, given the rows up to this one."""
-        table = self._table(X, None, lengths, groups)
+        table = self._source(X, None, lengths, groups)
         return self._by_row(self._model.filtered, table)
 
     def score_samples(self, X: Any, lengths: Any = None, *, groups: Any = None) -> Array:
         """(n,): the log-likelihood of each row, given those before. They add up to the total."""
-        table = self._table(X, None, lengths, groups)
+        table = self._source(X, None, lengths, groups)
         return self._by_row(self._model.row_loglik, table)
 
     def _loglik(self, table: Table) -> float:
         return self._model.loglik(self.params_, self._rows(table.without_weightless_rows()))
 
     def icl(self, X: Any, sample_weight: Any = None, **layout: Any) -> float:
-        return super().icl(self._table(X, sample_weight, **layout))
+        return super().icl(self._source(X, sample_weight, **layout))
 
     def predict_response(self, X: Any, by_component: bool = False, **layout: Any) -> Array:
         """As in `Mixture`. No response is used, so the states follow from the chain alone."""

@@ -22,6 +22,11 @@ class Sequential(Estimator):
         groups = self._groups(X, lengths, groups)
         return as_sequences(X, sample_weight, lengths, groups, super()._table)
 
+    def _source(
+        self, X: Any, sample_weight: Any = None, lengths: Any = None, groups: Any = None
+    ) -> Sequences:
+        return self._table(X, sample_weight, lengths, groups)
+
     def _groups(self, X: Any, lengths: Any, groups: Any) -> Any:
         """The column that held the ids in the fit serves again."""
         is_open = lengths is None and groups is None and self._id_column is not None
@@ -29,14 +34,14 @@ class Sequential(Estimator):
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **layout: Any) -> float:
         """The mean log-likelihood of a row. Like the criteria, it takes `lengths` or `groups`."""
-        refuse_lengths_as(y, table := self._table(X, sample_weight, **layout))
+        refuse_lengths_as(y, table := self._source(X, sample_weight, **layout))
         return super().score(table)
 
     def bic(self, X: Any, sample_weight: Any = None, **layout: Any) -> float:
-        return super().bic(self._table(X, sample_weight, **layout))
+        return super().bic(self._source(X, sample_weight, **layout))
 
     def aic(self, X: Any, sample_weight: Any = None, **layout: Any) -> float:
-        return super().aic(self._table(X, sample_weight, **layout))
+        return super().aic(self._source(X, sample_weight, **layout))
 
 
 def refuse_lengths_as(y: Any, table: Table) -> None:

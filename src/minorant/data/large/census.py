@@ -11,6 +11,7 @@ from minorant.data.convert import narrowed
 from minorant.data.frames import as_frame
 from minorant.data.large.store import Chunk, Pieces, Store
 from minorant.data.profile import Profile, merge_profiles
+from minorant.data.sequences import without_ids
 from minorant.data.source import Column
 from minorant.data.table import Table
 
@@ -76,11 +77,14 @@ class _Kind(NamedTuple):
         return _Kind(self.name, weights, order if orders else None, has_numbers)
 
 
-def learn(store: Store, only: Sequence[Hashable] = ()) -> tuple[tuple[Column, ...], Census]:
+def learn(
+    store: Store, only: Sequence[Hashable], skipped: Hashable | None
+) -> tuple[tuple[Column, ...], Census]:
     """The columns that `as_table` would find in all the rows, and their census."""
 
     def whole(chunk: Chunk) -> Pieces[Chunk]:
-        return [(0, chunk._replace(cells=narrowed(chunk.cells, only)) if only else chunk)]
+        cells = chunk.cells if skipped is None else without_ids(chunk.cells, skipped)[0]
+        return [(0, chunk._replace(cells=narrowed(cells, only) if only else cells))]
 
     kinds, census = store.blocks(whole).reduce(
         _survey, lambda a, b: (list(map(_Kind.joined, a[0], b[0])), a[1].joined(b[1]))

@@ -7,6 +7,7 @@ import threading
 import weakref
 from bisect import bisect_left
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from minorant.data.large.file import CHUNKS_IN_PART, File, Part, Wanted, chunk_r
 
 _BUFFER_BYTES = 1 << 20  # for each column, so that a huge row group is not read whole
 _TEXT_BYTES = 4 << 20  # in a chunk
-_TYPES = {"numbers": pa.float64(), "booleans": pa.bool_()}
+_TYPES = {"numbers": [pa.int64(), pa.float64()], "booleans": [pa.bool_()]}  # long ids stay exact
 
 
 class _FrameFile(File):
@@ -167,10 +168,11 @@ class Text(_FrameFile):
             # A point would be a separator of thousands, which is refused rather than misread.
             text = pc.replace_substring(text, ".", "_")
             text = pc.replace_substring(text, self._dialect.decimal, ".")
-        try:
-            return text.cast(_TYPES[kind])
-        except pa.ArrowInvalid:
-            return None
+        for type in _TYPES[kind]:
+            with suppress(pa.ArrowInvalid):
+                text[:100].cast(type)  # a cast that fails is slow
+                return text.cast(type)
+        return None
 
     def _read(self, part: Part) -> Iterator[tuple[pa.Table, Any]]:
         yield self._split(self._spool.get(*part.address))

@@ -3,7 +3,7 @@
 import tempfile
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, chain
 from typing import Any, Generic
@@ -11,7 +11,7 @@ from typing import Any, Generic
 import numpy as np
 
 from minorant.data.large.file import File
-from minorant.data.large.store import Chunk, Pieces, joined, rows_of, total_of
+from minorant.data.large.store import Chunk, Pieces, Runs, Spliced, joined, rows_of, total_of
 from minorant.data.source import E, T
 from minorant.data.table import add_trees
 from minorant.data.threads import fold, in_order
@@ -27,6 +27,7 @@ class LocalStore:
     files: Sequence[File]
     n_threads: int = 1
     weights: Array | None = None
+    runs: Runs | None = None
 
     @property
     def n_rows(self) -> int:
@@ -40,8 +41,11 @@ class LocalStore:
     def coded_text(self) -> frozenset[Hashable]:
         return frozenset().union(*(file.coded_text for file in self.files))
 
+    def spliced(self, runs: Runs) -> "LocalStore":
+        return replace(self, runs=runs)
+
     def blocks(
-        self, cut: Callable[[Chunk], Pieces[E]], keep: bool = False, all_rows: bool = True
+        self, cut: Callable[[Any], Pieces[E]], keep: bool = False, all_rows: bool = True
     ) -> "_LocalBlocks[E]":
         return _LocalBlocks(self, cut)
 
@@ -49,7 +53,7 @@ class LocalStore:
 class _LocalBlocks(Generic[E]):
     """One thread more than may compute takes part, so that reading overlaps with computing."""
 
-    def __init__(self, store: LocalStore, cut: Callable[[Chunk], Pieces[E]]) -> None:
+    def __init__(self, store: LocalStore, cut: Callable[[Any], Pieces[E]]) -> None:
         self._store, self._cut, self._n_readers = store, cut, store.n_threads + 1
         starts = accumulate((file.n_rows for file in store.files), initial=0)
         self._parts = [
@@ -58,20 +62,39 @@ class _LocalBlocks(Generic[E]):
             for part in file.parts
         ]
 
-    def _worked(self, i: int, work: Callable[[Pieces[E]], Any], turn: Any) -> list[Any]:
-        """The result of `work` on each chunk of part `i`."""
+    def _stored(self, i: int) -> Iterator[Chunk]:
         file, part, start = self._parts[i]
-        first_row, results = start + part.first_row, []
+        first_row = start + part.first_row
         for cells, weights in file.chunks(part):
             if self._store.weights is not None:
                 weights = self._store.weights[first_row : first_row + len(cells)]
+            yield Chunk(cells, weights, first_row)
+            first_row += len(cells)
+
+    def _spliced(self, i: int, runs: Runs) -> Iterator[Spliced]:
+        """The sequences that start in part `i`, the last of which may end in a later one."""
+        _, part, offset = self._parts[i]
+        start, stop = (runs.edge_from(offset + part.first_row + n) for n in (0, part.n_rows))
+        stored, held = chain.from_iterable(map(self._stored, range(i, len(self._parts)))), []
+        while start < stop:
+            held.append(next(stored))
+            if (end := min(runs.edge_until(held[-1].stop), stop)) > start:
+                shares = [chunk.between(start, end) for chunk in held if chunk.stop > start]
+                yield Spliced([c for c in shares if len(c.cells)], runs.between(start, end))
+                start, held = end, held[-1:]
+
+    def _worked(self, i: int, work: Callable[[Pieces[E]], Any], turn: Any) -> list[Any]:
+        """The result of `work` on each chunk of part `i`."""
+        (file, _, start), runs, results = self._parts[i], self._store.runs, []
+        for chunk in self._spliced(i, runs) if runs else self._stored(i):
             try:
                 with turn:
-                    results.append(work(self._cut(Chunk(cells, weights, first_row))))
+                    results.append(work(self._cut(chunk)))
             except ValueError as error:
+                if runs:  # its rows may come from several files
+                    raise
                 origin = f", which starts at row {start}" if start else ""
                 raise ValueError(f"{file.path}{origin}: {error}") from error
-            first_row += len(cells)
         return results
 
     def reduce(self, function: Callable[[E], T], combine: Callable[[T, T], T] = add_trees) -> T:

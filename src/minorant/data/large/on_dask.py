@@ -1,13 +1,14 @@
 """The `Store` of a Dask array or frame. Only such input makes this module load."""
 
+import copy
 import io
 import pickle
 import sys
 from collections.abc import Callable, Hashable
 from functools import partial
 from importlib import import_module
-from itertools import accumulate, islice
-from typing import Any, Generic
+from itertools import accumulate, islice, pairwise
+from typing import Any, Generic, NamedTuple
 
 import cloudpickle
 import dask
@@ -15,13 +16,22 @@ import dask.array as da
 import numpy as np
 from numba.extending import is_jitted
 
-from minorant.data.large.store import Chunk, Pieces, joined, rows_of, total_of
+from minorant.data.large.store import Chunk, Pieces, Runs, Spliced, joined, rows_of, total_of
 from minorant.data.source import E, T
 from minorant.data.table import add_trees, footprint
 from minorant.data.threads import one_blas_thread
 from minorant.params.trees import Array
 
 _FAN_IN = 8
+
+
+class _Lazy(NamedTuple):
+    """A chunk. Its cells and weights are delayed, or its cells are a delayed `Spliced`."""
+
+    cells: Any
+    weights: Any
+    n_rows: int
+    first_row: int
 
 
 class DaskStore:
@@ -41,7 +51,7 @@ class DaskStore:
         self.n_rows = sum(lengths)
         shares = [None] * len(cells) if weights is None else self._shares(weights, lengths)
         each = zip(cells, shares, lengths, accumulate(lengths, initial=0), strict=False)
-        self.chunks = [partition for partition in each if partition[2]]
+        self.chunks = [_Lazy(*partition) for partition in each if partition[2]]
 
     def _partitions(self, X: Any) -> tuple[list[Any], list[int]]:
         """Runs of whole rows, as delayed arrays or frames, and their lengths."""
@@ -68,8 +78,20 @@ class DaskStore:
             )
         return self._partitions(weights.rechunk((tuple(lengths),)))[0]
 
+    def spliced(self, runs: Runs) -> "DaskStore":
+        """Only the end of a sequence that crosses into the next partition has to move."""
+        firsts = np.array([chunk.first_row for chunk in self.chunks])
+        spliced = copy.copy(self)
+        spliced.chunks = []
+        for start, stop in pairwise(sorted({*map(runs.edge_from, firsts), self.n_rows})):
+            span = slice(firsts.searchsorted(start, "right") - 1, firsts.searchsorted(stop))
+            shares = [_task(_share_of, start, stop, *chunk) for chunk in self.chunks[span]]
+            own = dask.delayed(runs.between(start, stop), pure=False, traverse=False)
+            spliced.chunks.append(_Lazy(_task(Spliced, shares, own), None, stop - start, start))
+        return spliced
+
     def blocks(
-        self, cut: Callable[[Chunk], Pieces[E]], keep: bool = False, all_rows: bool = True
+        self, cut: Callable[[Any], Pieces[E]], keep: bool = False, all_rows: bool = True
     ) -> "_DaskBlocks[E]":
         return _DaskBlocks(self, cut, keep and self.persists, all_rows)
 
@@ -86,7 +108,7 @@ def _task(function: Callable[..., Any], *arguments: Any) -> Any:
 
 class _DaskBlocks(Generic[E]):
     def __init__(
-        self, store: DaskStore, cut: Callable[[Chunk], Pieces[E]], keep: bool, all_rows: bool
+        self, store: DaskStore, cut: Callable[[Any], Pieces[E]], keep: bool, all_rows: bool
     ) -> None:
         self._chunks, self._cut, self._keep, self._all_rows = store.chunks, cut, keep, all_rows
         self._kept: tuple[Any, ...] = ()
@@ -145,13 +167,21 @@ def _on_kept(parcel: "_Parcel", kept: _Kept) -> Any:
     return _call(parcel, kept.pieces)
 
 
-def _on_chunk(parcel: "_Parcel", cells: Any, weights: Any, n_rows: int, first_row: int) -> Any:
+def _on_chunk(parcel: "_Parcel", cells: Any, *rest: Any) -> Any:
+    return _call(parcel, cells if isinstance(cells, Spliced) else _chunk(cells, *rest))
+
+
+def _share_of(start: int, stop: int, *partition: Any) -> Chunk:
+    return _chunk(*partition).between(start, stop)
+
+
+def _chunk(cells: Any, weights: Any, n_rows: int, first_row: int) -> Chunk:
     if len(cells) != n_rows:
         raise ValueError(
             f"the partition that starts at row {first_row} had {n_rows} rows, and now has "
             f"{len(cells)}: the data must be the same on every pass"
         )
-    return _call(parcel, Chunk(cells, weights, first_row))
+    return Chunk(cells, weights, first_row)
 
 
 class _Parcel:

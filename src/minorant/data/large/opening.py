@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from minorant.data.convert import as_table, as_weights, narrowed
 from minorant.data.large.arrays import Mapped, is_large_map
@@ -15,9 +15,16 @@ from minorant.data.source import Column, Source
 from minorant.data.threads import thread_count
 
 
+class Opened(NamedTuple):
+    """A store, and a column of its frames that holds ids and no cells."""
+
+    store: Store
+    id_column: Hashable | None
+
+
 def is_large(X: Any) -> bool:
     """Whether the rows of `X` are to be read in chunks."""
-    return isinstance(X, Scan | Partitioned) or _is_dask(X) or is_large_map(X)
+    return isinstance(X, Scan | Opened | Partitioned) or _is_dask(X) or is_large_map(X)
 
 
 def _is_dask(X: Any) -> bool:
@@ -39,12 +46,12 @@ def as_source(
         return as_table(narrowed(X, only) if only else X, sample_weight, like, n_jobs)
     if isinstance(X, Partitioned):
         return X
-    store = as_store(X, sample_weight, n_jobs)
+    store, skipped = X if isinstance(X, Opened) else (as_store(X, sample_weight, n_jobs), None)
     surveys = X.surveys if isinstance(X, Scan) and sample_weight is None else {}
     if like is not None:
         return Partitioned.of(store, like, dict(surveys.values()).get(tuple(like)))
     if (key := frozenset(only)) not in surveys:
-        surveys[key] = learn(store, only)
+        surveys[key] = learn(store, only, skipped)
     return Partitioned.of(store, *surveys[key])
 
 

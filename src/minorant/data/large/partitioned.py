@@ -11,7 +11,7 @@ import numpy as np
 
 from minorant.data.convert import require_weight
 from minorant.data.large.census import Census
-from minorant.data.large.store import Chunk, Pieces, Store
+from minorant.data.large.store import Chunk, Pieces, Store, joined_tables
 from minorant.data.profile import Profile, profile_of
 from minorant.data.sampling import Sampled, dealt, redrawn
 from minorant.data.source import Block, Blocks, Column, E, T
@@ -46,7 +46,7 @@ class Partitioned(Sampled):
 
     @cached_property
     def census(self) -> Census:
-        census = self.known() if self.known else self._reduce(Census.of, Census.joined)
+        census = self.known() if self.known else self.reduce(Census.of, Census.joined)
         require_weight(max(share.weight for share in census.shares))
         return census
 
@@ -178,11 +178,11 @@ class Partitioned(Sampled):
         return min(wanted, _MOST_MERGED_CELLS // len(self.columns))
 
     def tallied(self, most: int) -> Table | None:
-        found = self._reduce(
+        found = self.reduce(
             lambda table, _: table.tallied(most),
-            lambda a, b: a and b and _join([a, b]).tallied(most),
+            lambda a, b: a and b and joined_tables([a, b]).tallied(most),
         )
-        return found and self._local(found)
+        return found and self.local(found)
 
     def blocks(self, size: int, encode: Callable[[Block], E], keep: bool = False) -> Blocks[E]:
         read = self._reader()
@@ -209,7 +209,7 @@ class Partitioned(Sampled):
 
         return read
 
-    def _reduce(self, function: Callable[[Table, int], T], combine: Callable[[T, T], T]) -> T:
+    def reduce(self, function: Callable[[Table, int], T], combine: Callable[[T, T], T]) -> T:
         """`Blocks.reduce`, over the table and the first row of each chunk that has rows left."""
         read = self._reader()
 
@@ -220,18 +220,9 @@ class Partitioned(Sampled):
         return self.store.blocks(whole).reduce(lambda piece: function(*piece), combine)
 
     def _gather(self, pick: Edit) -> Table:
-        return self._local(_join(self._reduce(lambda *chunk: [pick(*chunk)], operator.add)))
+        return self.local(joined_tables(self.reduce(lambda *chunk: [pick(*chunk)], operator.add)))
 
-    def _local(self, table: Table) -> Table:
-        options = {"library": self.library, "spares_collinear": self.spares_collinear}
-        return replace(table, n_threads=self.store.n_threads, **options)  # type: ignore[arg-type]
-
-
-def _join(tables: Sequence[Table]) -> Table:
-    """The rows of tables that `take` made."""
-    arrays = {
-        name: np.concatenate([getattr(table, name) for table in tables])
-        for name in ("values", "weights", "row_numbers", "labels")
-        if getattr(tables[0], name) is not None
-    }
-    return replace(tables[0], **arrays)  # type: ignore[arg-type]
+    def local(self, table: Table) -> Table:
+        """Rows that were gathered, with the options of the source."""
+        n_threads, spares = self.store.n_threads, self.spares_collinear
+        return replace(table, n_threads=n_threads, library=self.library, spares_collinear=spares)

@@ -140,9 +140,9 @@ class LogitChain(Chain):
         return self.covariates
 
     def bind(self, source: Any) -> Membership:
-        if not len(later := np.flatnonzero(~source.is_first)):
+        if source.n_rows == source.units.n_rows:
             raise ValueError("covariates drive the transitions, but no sequence has two steps")
-        return replace(self, logit=Logit(Design.of_columns(self.covariates, source.take(later))))
+        return replace(self, logit=Logit(Design.of_columns(self.covariates, source.later_rows())))
 
     def with_levels(self, levels: Mapping[Hashable, Sequence[Any]]) -> Membership:
         return replace(self, logit=Logit(Design.assume(main_effects(self.covariates), levels)))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minorant.data.sequences import as_sequences
+from minorant.data.sequences import InSequences, as_sequences
 from minorant.data.source import Block, Blocks, Source
 from minorant.data.table import add_trees
 from minorant.kernels.chain import Moves
@@ -43,8 +43,8 @@ class HiddenMarkovModel(MixtureModel):
     log_joint = log_latent = statistics_for = None  # type: ignore[assignment]
 
     def bind(self, data: Any, sample_weight: Any = None) -> tuple[MixtureModel, Rows]:
-        is_bound = isinstance(data, Rows)
-        return super().bind(data if is_bound else as_sequences(data, sample_weight))
+        is_ready = isinstance(data, Rows | InSequences)
+        return super().bind(data if is_ready else as_sequences(data, sample_weight))
 
     def _require_enough_rows(self, source: Source) -> None:
         """Unlike components, states can outnumber the distinct rows."""
