@@ -82,20 +82,20 @@ class Case:
 
 def iteration(case):
     """Seconds for minorant, the same on all cores, and the peers."""
-    ours, _ = seconds_per_iteration(case.ours, repeats=2)
-    threaded, _ = seconds_per_iteration(lambda n: case.ours(n, None), repeats=2)
+    ours, _ = seconds_per_iteration(case.ours, 1, 7, repeats=3)
+    threaded, _ = seconds_per_iteration(lambda n: case.ours(n, None), 1, 7, repeats=2)
     scaling, fitted = seconds_per_iteration(
-        lambda n: case.hmmlearn("scaling", n).fit(case.X, case.lengths), 1, 2, repeats=1
+        lambda n: case.hmmlearn("scaling", n).fit(case.X, case.lengths), 1, 2, repeats=2
     )
     check_agreement(
-        seconds(lambda: case.ours(1), 0)[1].loglik_, fitted.monitor_.history[-1], "hmmlearn"
+        seconds(lambda: case.ours(1), 1)[1].loglik_, fitted.monitor_.history[-1], "hmmlearn"
     )
     # Its default mode is by far the slowest, so it runs on a tenth of the rows.
     lengths = case.lengths[::10] if len(case.lengths) > 1 else case.lengths // 10
     logs, _ = seconds_per_iteration(
         lambda n: case.hmmlearn("log", n).fit(case.X[: lengths.sum()], lengths), 1, 2, repeats=1
     )
-    dynamax, (logliks, *_) = seconds(case.dynamax(), repeats=1)
+    dynamax, (logliks, *_) = seconds(case.dynamax(), repeats=3)
     check_agreement(case.ours(0).loglik_, float(logliks.sum()), "dynamax")
     return ours, threaded, 10 * logs, scaling, dynamax
 
@@ -104,11 +104,11 @@ def inference(case):
     """Seconds for minorant's and hmmlearn's Viterbi, and then for their scoring."""
     ours, theirs, X, lengths = case.ours(0), case.hmmlearn("scaling"), case.X, case.lengths
     our_viterbi, our_path = seconds(lambda: ours.predict(X, lengths))
-    their_viterbi, their_path = seconds(lambda: theirs.predict(X, lengths), repeats=1)
+    their_viterbi, their_path = seconds(lambda: theirs.predict(X, lengths), repeats=2)
     if (our_path != their_path).mean() > 1e-3:  # categorical paths may tie
         raise SystemExit("the Viterbi paths differ")
     our_score, mean = seconds(lambda: ours.score(X, lengths=lengths))
-    their_score, total = seconds(lambda: theirs.score(X, lengths), repeats=1)
+    their_score, total = seconds(lambda: theirs.score(X, lengths), repeats=2)
     check_agreement(mean * len(X), total, "hmmlearn")
     return our_viterbi, their_viterbi, our_score, their_score
 

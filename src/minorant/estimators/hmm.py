@@ -146,7 +146,11 @@ class HMM(Sequential, Mixture):
         lengths: Any = None,
         groups: Any = None,
     ) -> tuple[Any, Rows]:
-        table = self._source(X, sample_weight, lengths, groups)
+        if hasattr(self, "params_"):
+            table = self._source(X, sample_weight, lengths, groups)
+        else:
+            read = partial(self._table_to_fit, sample_weight=None, grid={})
+            table = as_sequences(X, sample_weight, lengths, groups, read)
         return super().bind(table, labels=_sorted_like(table, labels))
 
     def infer(

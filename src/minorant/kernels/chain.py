@@ -14,6 +14,7 @@ A sweep covers the steps from `start` to `stop`, and goes on from where its neig
 import math
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from minorant.kernels.elementary import exp
@@ -37,6 +38,9 @@ _TRUSTED = 1e-75  # beside this, faint terms are lost in rounding
 _LOW = 1e-40  # below this, predictions are scaled up
 _LOG_ROUNDING = -40.0
 _LOWEST = -1e290  # stands for −∞, which cannot be subtracted
+
+# Up to four states fill one vector, and a copy of a sweep that knows so has no inner loops.
+_inlined = numba.njit(inline="always")
 
 
 class Trellis(NamedTuple):
@@ -209,8 +213,18 @@ def _mend(
 @kernel
 def forward(trellis: Trellis, moves: Moves, start: int, stop: int, logliks: np.ndarray) -> None:
     """Fill `ahead` and `lifts`, and add to `logliks` (S,) all but the peaks."""
+    if trellis.odds.shape[2] == LANES:
+        _forward(trellis, moves, start, stop, logliks, LANES)
+    else:
+        _forward(trellis, moves, start, stop, logliks, trellis.odds.shape[2])
+
+
+@_inlined
+def _forward(
+    trellis: Trellis, moves: Moves, start: int, stop: int, logliks: np.ndarray, width: int
+) -> None:
     odds, ahead, _, lifts, is_first, weights = trellis
-    forth, size, width = moves.forth, moves.first.shape[1], odds.shape[2]
+    forth, size = moves.forth, moves.first.shape[1]
     joints, exact = np.zeros((2, width)), np.empty(size)  # steps take turns in the two `joints`
     opening, low = np.zeros(width), np.zeros(width)
     for s in range(len(odds)):
@@ -253,8 +267,18 @@ def forward(trellis: Trellis, moves: Moves, start: int, stop: int, logliks: np.n
 @kernel
 def backward(trellis: Trellis, moves: Moves, start: int, stop: int, pairs: np.ndarray) -> None:
     """Turn `odds` into the weighted posterior. Adds the expected moves to `pairs`, like `back`."""
+    if trellis.odds.shape[2] == LANES:
+        _backward(trellis, moves, start, stop, pairs, LANES)
+    else:
+        _backward(trellis, moves, start, stop, pairs, trellis.odds.shape[2])
+
+
+@_inlined
+def _backward(
+    trellis: Trellis, moves: Moves, start: int, stop: int, pairs: np.ndarray, width: int
+) -> None:
     odds, ahead, _, lifts, is_first, weights = trellis
-    back, size, width = moves.back, moves.first.shape[1], odds.shape[2]
+    back, size = moves.back, moves.first.shape[1]
     ratios, exact, handed = np.zeros((2, width)), np.empty(size), np.zeros(width)
     for s in range(len(odds)):
         is_ready = False  # as in `forward`

@@ -46,7 +46,7 @@ class HiddenMarkovModel(MixtureModel):
         is_ready = isinstance(data, Rows | InSequences)
         return super().bind(data if is_ready else as_sequences(data, sample_weight))
 
-    def _require_enough_rows(self, source: Source) -> None:
+    def require_enough_rows(self, source: Source) -> None:
         """Unlike components, states can outnumber the distinct rows."""
         if source.n_rows < self.n_components:
             raise ValueError(

@@ -141,8 +141,8 @@ class Sweeps:
 
     def at_firsts(self) -> Array:
         """(S·K,), after `backward`: the expected number of sequences that start in each state."""
-        odds, is_first = self._trellis.odds, self._trellis.is_first
-        return odds[:, is_first[:-1].nonzero()[0], : self._size].sum(axis=1).ravel()
+        firsts = self._trellis.odds.take(self._trellis.is_first[:-1].nonzero()[0], axis=1)
+        return np.einsum("stk->sk", firsts)[:, : self._size].ravel()
 
     def smoothed(self, resp: Array, start: int, stop: int) -> Array:
         """After `backward`, write those steps' weighted posterior to `resp`. Returns its sums."""
