@@ -114,6 +114,40 @@ def test_form_gives_the_clean_table(read, name, form):
     assert sheet.table.to_pydict() == expected(name)
     assert sheet.table.schema == read_table(str(DATA / f"{name}.csv")).table.schema
     assert sheet.notices == []
+    assert len(sheet.grid.written()) == len(sheet.grid.places) == len(sheet.table)
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_missing_words_thousands_and_windows_text_in_one_file(read, name):
+    frame = pd.read_csv(DATA / f"{name}.csv").assign(Höhe=lambda f: f.iloc[:, -1] * 1000.0 + 0.5)
+    cells = frame.assign(Höhe=frame.Höhe.map("{:,}".format))
+    cells.loc[:2, "Höhe"], frame.loc[:2, "Höhe"] = ["NA", "n/a", "#N/A"], None
+    sheet = read(cells.to_csv(index=False).encode("cp1252"))
+    assert sheet.table.to_pydict() == pa.Table.from_pandas(frame).to_pydict()
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_units_row_or_a_dirty_cell_is_named(read, name):
+    frame = pd.read_csv(DATA / f"{name}.csv").astype(object)
+    with pytest.raises(ValueError, match=r"line 2, column '\w+': 'mm'"):
+        read(second_line(",".join(["mm"] * frame.shape[1]))(text_of(name)))
+    frame.iloc[100, -1] = "about 70"
+    with pytest.raises(ValueError, match=f"line 102, column '{frame.columns[-1]}': 'about 70'"):
+        read(frame.to_csv(index=False))
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_an_unlabelled_row_of_sums_is_skipped(read, name):
+    frame = pd.read_csv(DATA / f"{name}.csv")
+    sums = frame.sum(numeric_only=True).reindex(frame.columns).to_frame().T
+    sheet = read(text_of(name) + sums.to_csv(index=False, header=False))
+    assert sheet.table.to_pydict() == expected(name)
+    assert f"line {len(frame) + 2}" in sheet.notices[0]
+
+
+def test_known_labels_stay_labels(read):
+    sheet = read("kids,ok\n1,TRUE\n2,true\n", levels={"Kids": ["1", "2", "3+"], "ok": ["True"]})
+    assert sheet.table.to_pydict() == {"kids": ["1", "2"], "ok": ["True", "True"]}
 
 
 @pytest.mark.parametrize("name", TABLES)
@@ -281,9 +315,6 @@ def test_parquet_types_and_pandas_index(read):
 
 
 def test_totals_are_never_read_in_silence(read):
-    sheet = read(text_of("faithful") + "948.7,19284\n")
-    assert sheet.table.to_pydict() == expected("faithful")
-    assert "line 274" in sheet.notices[0]
     assert "'Total' in line 4" in read("g,x\na,1\na,2\nTotal,3\nb,4\n").notices[0]
     assert len(read("g,x\ngood,1\naverage,2\nbad,3\naverage,4\n").table) == 4
 

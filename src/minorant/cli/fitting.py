@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,7 +29,8 @@ class Fitted:
     def roles(self) -> list[tuple[str, list[str]]]:
         """What each of the file's columns was used as."""
         data, model = self.dataset, self.model
-        roles, given = [], []
+        roles: list[tuple[str, Sequence[Hashable]]] = []
+        given = []
         for group in groups_of(model._model.family, model.params_, model._columns):
             roles.append((group.family.title, group.family.modelled_among(group.columns)))
             given += [name for name in group.family.named_columns if name not in roles[-1][1]]
@@ -104,9 +106,12 @@ def fit(
     if len(sizes) == 1 and len(structures) == 1:
         model.set_params(covariance_type=structures[0]).fit(dataset.table)
         return Fitted(dataset, model, None, voice)
-    selection = select(
-        model, dataset.table, criterion=criterion, n_components=sizes, covariance_type=structures
-    )
+    grid: dict[str, Any] = {"n_components": sizes}
+    if model._n_structured_columns(dataset.table):
+        grid["covariance_type"] = structures
+    selection = select(model, dataset.table, criterion=criterion, **grid)
+    if len(sizes) > 1 and selection.best.n_components == sizes[-1]:
+        voice.note(f"the best K, {sizes[-1]}, is the largest that was tried: -k can go higher")
     return Fitted(dataset, selection.best, selection, voice)
 
 

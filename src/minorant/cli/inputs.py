@@ -84,7 +84,12 @@ def load(path: str, roles: Roles, layout: Mapping[str, Any], voice: Voice) -> Da
 
     stands_alone = own_columns(family_of(roles.families, roles.formula, remember))
     listed = roles.columns.split(",") if roles.columns else [] if stands_alone else None
-    sheet = read(path, None if listed is None else [*listed, *named], voice, **layout)
+    sheet = read(
+        path,
+        None if listed is None else [*listed, *map(str, stands_alone), *named],
+        voice,
+        **layout,
+    )
 
     def find(name: str) -> str:
         return find_column(name, sheet)

@@ -15,7 +15,7 @@ from minorant.inference.estimates import Inference
 from minorant.inference.surface import flatten
 from minorant.params.errors import ConvergenceWarning
 from minorant.params.trees import Array
-from minorant.report.page import Page, Picture, picture, render_page
+from minorant.report.page import Page, picture, render_page
 from minorant.report.selection import selection_table
 
 # The information takes two passes for each parameter, and a pass costs rows × parameters.
@@ -35,18 +35,20 @@ def report(fitted: Fitted, source: str) -> str:
     data, model, selection = fitted.dataset, fitted.model, fitted.selection
     portrait, word = Portrait(model, data.table, data.time), class_word(model)
 
-    def view(kind: str, labels: Sequence[str] | None) -> Picture:
+    views, pictures = list(portrait.views()), []
+    narrow = [view for view in views if view[0] != "states"]
+    for kind, labels in views:
         caption = _CAPTIONS[kind].format(word=word, names=" and ".join(labels or ()))
-        is_wide = kind == "states" or len(views) == 1
-        return picture(caption, partial(portrait.draw, kind, labels), is_wide)
-
+        is_wide = kind == "states" or (len(narrow) % 2 == 1 and (kind, labels) == narrow[0])
+        pictures.append(picture(caption, partial(portrait.draw, kind, labels), is_wide))
     choice = criterion = None
     if selection:
         choice = selection_table(selection.records, selection.criterion, _SHOWN_MODELS)
         caption = "The models that were tried. Degenerate fits are left out."
         criterion = picture(caption, selection.plot, is_wide=True)
-    errors, views, description = _errors(fitted), list(portrait.views()), fitted.description
-    trace = picture("The climb from the best start.", partial(portrait.draw, "trace", None))
+    errors, description = _errors(fitted), fitted.description
+    climb = partial(portrait.draw, "trace", None)
+    trace = picture("The last run, from the best point that the search found.", climb)
     name = "standard input" if source == "-" else Path(source).name
     page = Page(
         source=name,
@@ -54,7 +56,7 @@ def report(fitted: Fitted, source: str) -> str:
         class_word=word,
         columns=fitted.roles,
         errors=errors,
-        pictures=[view(*each) for each in views],
+        pictures=pictures,
         choice=choice,
         criterion_picture=criterion,
         trace_picture=trace,

@@ -96,17 +96,19 @@ class Copy:
 
     def with_cells(self, j: int, gaps: Array, values: Array) -> Self:
         """`values` in the cells of column j that `gaps` marks."""
-        old, new = self.table.column(j).combine_chunks(), pa.array(values)
+        table, new = self.table, pa.array(values)
+        old = table.column(j).combine_chunks()
         if pa.types.is_dictionary(old.type):
             old = old.dictionary_decode()
         if old.type in ("string", "large_string"):
             new = _with_unit(self._text(new), old.filter(~gaps)) if values.dtype == float else new
         elif values.dtype == float and not (pa.types.is_floating(old.type) or are_whole(values)):
             old = old.cast(pa.float64(), safe=False)
+            table = table.replace_schema_metadata()  # where pandas may have noted the old type
         elif old.null_count == len(old):
             old = pa.nulls(len(old), new.type)
         filled = pc.replace_with_mask(old, pa.array(gaps), new.cast(old.type))
-        return replace(self, table=self.table.set_column(j, self.table.field(j).name, filled))
+        return replace(self, table=table.set_column(j, table.field(j).name, filled))
 
     def deliver(self, target: str) -> None:
         with drafts(target) as (path,):

@@ -15,6 +15,7 @@ from minorant.data.source import Column
 from minorant.data.table import Table
 from minorant.families.base import Family
 from minorant.families.censored.interval import Interval
+from minorant.families.gaussian.redundancy import SetAside
 from minorant.families.multinomial import Multinomial
 from minorant.families.product import Part, Product
 from minorant.kernels.memory import aligned
@@ -78,7 +79,9 @@ def measures_of(groups: Sequence[Group], n_classes: int) -> list[Measure]:
     count = int(np.clip(_DRAWN_CELLS // (n_classes * width), _LEAST_DRAWS, _MOST_DRAWS))
     labels, rng, found = np.arange(n_classes).repeat(count), np.random.default_rng(0), []
     for group in groups:
-        family, each = group.family, range(len(group.places))
+        family = group.family
+        # A constant or collinear column has no density of its own.
+        each = family.redundancy.kept if isinstance(family, SetAside) else range(len(group.places))
         if isinstance(family, Interval):
             choices = [list(each)]
         elif family.named_columns or isinstance(family, Multinomial):

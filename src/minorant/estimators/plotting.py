@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from minorant.data.formula import evaluate
 from minorant.data.source import Column
 from minorant.data.table import Table
 from minorant.estimators import margins
@@ -213,8 +214,9 @@ class Portrait:
         usual = np.tile(np.quantile(own.values, 0.5, axis=0, method="nearest"), (len(x), 1))
         usual[:, j] = x
         curves = family.mean_responses(group.params, Table(usual, own.columns).block())[0]
-        response = family.formula.partition("~")[0].strip()
-        points = Points(own.values[:, j], family.encode(own.block()).y[: own.n_rows], classes[seen])
+        response = family.formula.partition("~")[0].replace("`", "").strip()
+        y = evaluate(family.y, lambda name: own.values[:, names.index(name)])
+        points = Points(own.values[:, j], y, classes[seen])
         titles = own.columns[j].label, response
         return plots.draw_curves, titles, self._classes, x, curves[:, : len(x)], points
 

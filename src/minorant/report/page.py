@@ -15,7 +15,7 @@ from minorant import __version__
 from minorant.inference.criteria import aic, bic
 from minorant.params.trees import Array
 from minorant.report.canvas import colour
-from minorant.report.profiles import Line, fractions, numbers, traits
+from minorant.report.profiles import Line, numbers, texts_of, traits
 from minorant.report.summary import (
     Description,
     Text,
@@ -79,8 +79,15 @@ def displayed(description: Description) -> Text:
 
 def render_page(page: Page) -> str:
     fit = page.description
-    words = [] if fit.weights is None else traits(fit.lines, fit.weights)
-    return _render("page.html", fit, page.errors, page=page, traits=words, version=__version__)
+    found = [] if fit.weights is None else traits(fit.lines, fit.weights)
+    firsts = {f"{side} {x.column}": x for x in reversed(fit.lines) for side in ("high", "low")}
+
+    def figure(trait: str, k: int) -> str:
+        line = firsts.get(trait)
+        return f"{line.what} {numbers(line.values, 3)[k]}" if line else ""
+
+    cards = [[(trait, figure(trait, k)) for trait in own] for k, own in enumerate(found)]
+    return _render("page.html", fit, page.errors, page=page, traits=cards, version=__version__)
 
 
 def picture(caption: str, draw: Callable[[Any], object], is_wide: bool = False) -> Picture:
@@ -88,12 +95,12 @@ def picture(caption: str, draw: Callable[[Any], object], is_wide: bool = False) 
     from matplotlib import style
     from matplotlib.figure import Figure
 
-    settings = {"svg.fonttype": "none", "svg.hashsalt": "minorant", "font.size": 9}
+    settings = {"svg.fonttype": "none", "svg.hashsalt": "minorant", "font.size": 10}
     with style.context(["default", settings]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure((_WIDTH * (1 + is_wide), _HEIGHT), layout="constrained")
         draw(ax := figure.subplots())
-        figure.set_figheight(max(_HEIGHT, 0.7 + 0.23 * len(ax.get_yticks())))
+        figure.set_figheight(max(_HEIGHT, 0.7 + 0.25 * len(ax.get_yticks())))
         figure.savefig(svg := io.BytesIO(), format="svg", dpi=150, metadata={"Date": None})
     return Picture(caption, svg.getvalue(), is_wide)
 
@@ -130,7 +137,7 @@ def _render(template: str, description: Description, errors: Array | None, **mor
 
 def _cells(line: Line, errors: Array) -> list[Cell]:
     is_share = line.is_share or line.what == "probability"
-    texts = (fractions if is_share or line.what == "correlation" else numbers)(line.values)
+    texts = texts_of(line)
     cells = []
     for value, text, error in zip(line.values, texts, errors, strict=True):
         decimals = len(text.partition(".")[2])

@@ -44,7 +44,7 @@ def histogram_of(cells: Array, weights: Array | None, is_discrete: bool) -> Hist
     low, first, third, high = np.quantile(sample, [0.001, 0.25, 0.75, 0.999], method="nearest")
     distinct = np.unique(sample)
     step = np.diff(distinct).min() if len(distinct) > 1 and not is_discrete else 1.0
-    width = (third - first or high - low) * len(sample) ** (-1 / 3)
+    width = min((third - first or high - low) * len(sample) ** (-1 / 3), (high - low) / 20)
     width = step * max(round(max(width, (high - low) / 150) / step), 1)
     if is_discrete and high - low <= _FEW:
         width = 1.0
@@ -93,12 +93,16 @@ def draw_ellipses(
 ) -> None:
     if points:
         _scatter(ax, points, len(classes))
-    ax.use_sticky_edges = False
+    limits, ax.use_sticky_edges = ax.dataLim.frozen(), False
     for k, (x, y, z, levels) in enumerate(surfaces):
         ax.contourf(x, y, z, [*levels, np.inf], colors=[(colour(k), 0.07), (colour(k), 0.16)])
         ax.contour(x, y, z, levels, colors=colour(k), linewidths=[1, 1.6], linestyles=["--", "-"])
+    ax.dataLim.set(limits)  # the meshes reach far beyond the outlines
+    for x, y, z, levels in surfaces:
+        ax.update_datalim(np.column_stack([x[z >= levels[0]], y[z >= levels[0]]]))
+    ax.autoscale_view()
     label_axes(ax, *columns)
-    outlines = [("50% of a class", "-"), ("95%", "--")]
+    outlines = [("50%", "-"), ("95%", "--")]
     keys = [(text, {"color": INK, "linewidth": 1, "linestyle": dash}) for text, dash in outlines]
     add_legend(ax, [*_entries(classes, linestyle=""), *keys])
 
@@ -184,6 +188,8 @@ def draw_trace(ax: "Axes", trace: Trace) -> None:
         leap: dict[str, Any] = look(1) | {"linestyle": "", "markersize": 5}
         ax.plot(steps[trace.accelerated], heights[trace.accelerated], **leap)
         add_legend(ax, [("EM step", plain), ("accelerated", leap)])
+    if np.ptp(heights) < 1:  # rounding errors are no news
+        ax.set_ylim(heights[-1] - 1, heights[-1] + 0.1)
     ax.locator_params("x", integer=True, min_n_ticks=1)
     ax.ticklabel_format(axis="y", style="plain", useOffset=False)
     has_prior = not np.array_equal(heights, trace.loglik)
