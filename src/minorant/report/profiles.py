@@ -49,12 +49,16 @@ def profile_rows(lines: Sequence[Line]) -> list[list[str]]:
     for column, group in groupby(singles, lambda line: line.column):
         for i, line in enumerate(group):
             label = f"{'' if i else column:{width}}  {line.what}"
-            digits = 3 if line.what == "sd" else _DIGITS
-            texts = fractions(line.values) if line.is_share else numbers(line.values, digits)
-            rows.append([label, *texts])
+            rows.append([label, *texts_of(line)])
     if pairs:
         rows.append(["correlation", *[""] * len(pairs[0].values)])
-    return rows + [[f"  {line.column}", *fractions(line.values)] for line in pairs]
+    return rows + [[f"  {line.column}", *texts_of(line)] for line in pairs]
+
+
+def texts_of(line: Line) -> list[str]:
+    if line.is_share or line.what == "correlation":
+        return fractions(line.values)
+    return numbers(line.values, 3 if line.what == "sd" else _DIGITS)
 
 
 def fractions(values: Array) -> list[str]:
