@@ -310,3 +310,48 @@ def test_one_fixed_entry_of_a_gaussian_mixture_gives_the_constrained_maximum(nam
     refit = mn.em(fitted, FAITHFUL, {"means": FAITHFUL_START["means"]}, fixed="weights")
     assert_allclose(refit.params["weights"], fitted.weights_, rtol=0)
     assert refit.params[name][index] == value
+
+
+@pytest.mark.parametrize("fixed", [None, {"rates": [True, False]}])
+def test_an_m_step_that_works_in_place_gives_the_same_fit(fixed):
+    def in_place(updated, params):
+        for name in params:
+            params[name][:] = updated[name]
+        return params
+
+    usual, result = fit(fixed=fixed), fit(altered(Poisson, in_place), fixed=fixed)
+    assert result.n_passes == usual.n_passes
+    assert_array_equal(result.params["rates"], usual.params["rates"])
+
+
+@pytest.mark.parametrize("kind", [mn.GaussianMixture, mn.Mixture])
+def test_an_unfitted_estimator_stands_for_its_model(kind):
+    unfitted, fitted = kind(3), kind(3, tol=1e-10).fit(FAITHFUL, start=FAITHFUL_START)
+    assert mn.em(unfitted, FAITHFUL, FAITHFUL_START).loglik == pytest.approx(fitted.loglik_)
+    assert mn.decompose(unfitted, FAITHFUL, fitted.params_).loglik == pytest.approx(fitted.loglik_)
+    mn.check_model(unfitted, FAITHFUL, fitted.params_)
+    assert not hasattr(unfitted, "params_")
+    held = mn.em(kind(3, fixed="weights"), FAITHFUL, FAITHFUL_START)
+    assert_array_equal(held.params["weights"], FAITHFUL_START["weights"])
+    with pytest.raises(ValueError, match="start, which lacks: weights"):
+        mn.em(kind(3, fixed="weights"), FAITHFUL)
+
+
+def test_an_unfitted_hidden_markov_model_stands_for_its_model():
+    fitted = mn.HMM(2, n_init=1).fit(FAITHFUL)
+    assert mn.em(mn.HMM(2), FAITHFUL, fitted.params_).loglik == pytest.approx(fitted.loglik_)
+
+
+def test_a_labelled_fit_is_not_used_without_its_labels():
+    labels = np.where(np.arange(len(FAITHFUL)) < 20, FAITHFUL[:, 0] > 3, -1)
+    fitted = mn.GaussianMixture(2, n_init=1).fit(FAITHFUL, labels=labels)
+    for function in mn.infer, mn.em, mn.GaussianMixture.infer:
+        with pytest.raises(ValueError, match="pass labels="):
+            function(fitted, FAITHFUL)
+
+
+@pytest.mark.parametrize("fixed", [["covariances"], {"covariances": [True, True]}])
+def test_diagonal_covariances_are_fixed_under_either_name(fixed):
+    spreads = [[0.1, 30], [0.2, 40]]
+    model = mn.GaussianMixture(2, "diag", fixed=fixed, n_init=1)
+    assert_array_equal(model.fit(FAITHFUL, start={"covariances": spreads}).variances_, spreads)

@@ -76,7 +76,7 @@ class Accelerator:
         if leap is None:
             self._rest = self._next_rest
             self._next_rest = min(2 * self._rest + 1, _LONGEST_REST)
-        elif leap.point.objective - here.objective > rounding(here.objective):
+        elif leap.point.objective - here.objective > rounding(here.objective, floor=0):
             self._next_rest = 0
         self._landed = leap.point if leap else None
         return leap
@@ -93,7 +93,7 @@ class Accelerator:
             return False
         self._slow_steps += 1
         nearly_done = rate < 1 and gain * rate**_NEAR_END < (1 - rate) * self._tol
-        done = gain <= rounding(here.objective)
+        done = gain <= rounding(here.objective, floor=0)
         return self._slow_steps >= _SLOW_STEPS and not (nearly_done or done)
 
     def _sleep(self) -> None:

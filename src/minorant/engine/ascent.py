@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from minorant.engine.stopping import rounding
 from minorant.params.constraints import Real
 from minorant.params.layout import Layout
 from minorant.params.trees import Array, Params
@@ -13,10 +14,6 @@ _BLIND_STEPS = 8  # whose gain is below rounding, so that only the gradient guid
 _SHARE_LEFT = 1e-14  # of an ascent's gain, at which it ends
 _LONG_WAY = 1e3  # after a gain this large, the widths may mislead
 _LONGEST_LOG_MOVE = 4.0
-
-
-def rounding(value: float) -> float:
-    return 4 * np.finfo(float).eps * max(abs(value), 1.0)
 
 
 class FreeFunction:

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from minorant.engine.ascent import rounding
 from minorant.engine.decomposition import JointTable
 from minorant.engine.fit import bind_at, check_count
 from minorant.engine.loop import Settings, climb
@@ -13,6 +12,7 @@ from minorant.engine.model import Model, constraints, log_prior, project
 from minorant.engine.point import Evaluator, Point
 from minorant.engine.result import AscentError
 from minorant.engine.stationarity import acts_as_probabilities, find_rise, safely, unit_sums
+from minorant.engine.stopping import rounding
 from minorant.engine.watch import Watch, first_nan
 from minorant.params.errors import ConvergenceWarning, warn
 from minorant.params.layout import first_violation
@@ -161,6 +161,7 @@ class _Checker:
         try:
             with np.errstate(all="ignore"):
                 image = tree_map(lambda leaf: np.array(leaf)[()], here.image)
+                again = self._model.m_step(here.params, here.stats)  # not from a copy
         except (TypeError, ValueError) as error:
             raise ModelError("m_step", f"fails at step {number}: {error}") from error
         if place := watch.first_change():
@@ -177,7 +178,7 @@ class _Checker:
             raise ModelError("m_step", f"makes {entry} NaN or infinite at step {number}")
         if violation := first_violation(image, constraints(self._model)):
             raise ModelError("m_step", f"breaks a constraint at step {number}: {violation}")
-        if not _agree(image, self._model.m_step(here.params, here.stats)):
+        if not _agree(image, again):
             raise ModelError("m_step", "is not deterministic: two calls give two results")
         if not _agree(image, Point(self._model, here.params, self._data).image):
             raise ModelError("e_step", "is not deterministic: two calls give two sets of stats")

@@ -9,14 +9,14 @@ import numpy as np
 
 from minorant.engine.checkpoint import Checkpoint
 from minorant.engine.decomposition import gain_splitter
-from minorant.engine.fixed import holding, put_back
+from minorant.engine.fixed import holding, put_back, read_masks, require_values
 from minorant.engine.loop import Settings
 from minorant.engine.model import Model, bind, constraints, held, project, require
 from minorant.engine.progress import showing_progress
 from minorant.engine.restarts import Contest
 from minorant.engine.result import Result, Step
 from minorant.params.errors import ConvergenceWarning, DegeneracyWarning, warn
-from minorant.params.layout import first_violation, masks_of
+from minorant.params.layout import first_violation
 from minorant.params.trees import Params, first_not_finite, from_leaves, leaves, name_of, overlay
 
 
@@ -41,7 +41,7 @@ def em(
 
     Parameters
     ----------
-    model : any object with `e_step` and `m_step` (see `Model`), or a fitted estimator.
+    model : any object with `e_step` and `m_step` (see `Model`), or an estimator.
     data : passed to the model as it is.
     start : parameters, or a list of them to try. `model.start` draws the others of `n_init`. A
         fitted estimator starts from its `params_` by default.
@@ -72,22 +72,20 @@ def em(
     given = [overlay(fitted, _read(model, params)) for params in listed]
     given = given or ([fitted] if fitted else [])
     starts = _starts(model, data, given, n_init, generator(random_state))
-    masks = masks_of(fixed, starts[0])
-    if lacking := leaves(masks).keys() - leaves(given[0] if given else {}).keys():
-        names = ", ".join(sorted(map(name_of, lacking)))
-        raise ValueError(f"fixed= takes its values from start, which lacks: {names}")
+    model = holding(model, read_masks(model, fixed, starts[0]))
+    require_values(held(model), given[0] if given else {})
     if checkpoint is not None:
         options = {"tol": tol, "accelerate": accelerate, "n_init": n_init, "fixed": fixed}
         options |= {"split_gains": split_gains, "random_state": random_state}
         settings = replace(
             settings, checkpoint=Checkpoint(checkpoint, options, dict(enumerate(given)))
         )
-    contest = Contest(holding(model, masks), data)
+    contest = Contest(model, data)
     with showing_progress(verbose), contest.keeping_best():
         for params in starts:
-            if held(contest.model) and params is not starts[0]:
-                params = put_back(contest.model, params, starts[0])
-            params = project(contest.model, params) if max_iter else params
+            if held(model) and params is not starts[0]:
+                params = put_back(model, params, starts[0])
+            params = project(model, params) if max_iter else params
             if contest.run(params, settings).status == "interrupted":
                 break
         result = contest.best()

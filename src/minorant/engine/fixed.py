@@ -4,10 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from minorant.engine.ascent import FreeFunction, ascend, rounding
-from minorant.engine.model import Model, held, layout, log_prior, project, require
-from minorant.params.layout import Layout
-from minorant.params.trees import Array, Params, from_leaves, leaves, tree_map
+from minorant.engine.ascent import FreeFunction, ascend
+from minorant.engine.model import Model, held, layout, log_prior, m_step, project, require
+from minorant.engine.stopping import rounding
+from minorant.params.layout import Layout, masks_of
+from minorant.params.trees import Array, Params, from_leaves, leaves, name_of, tree_map
+
+
+def read_masks(model: Any, fixed: Any, params: Params) -> Params:
+    return masks_of(fixed, params, getattr(model, "synonyms", {}))
+
+
+def require_values(masks: Params, start: Params) -> None:
+    if lacking := leaves(masks).keys() - leaves(start).keys():
+        names = ", ".join(sorted(map(name_of, lacking)))
+        raise ValueError(f"fixed= takes its values from start, which lacks: {names}")
 
 
 def holding(model: Model, masks: Params) -> Model:
@@ -85,7 +96,7 @@ class _Holding:
         """
         climber, best = self._climber, params
         if not getattr(self._model, "m_step_is_numerical", False):
-            moved = put_back(self, self._model.m_step(params, stats), params)
+            moved = put_back(self, m_step(self._model, params, stats), params)
             with np.errstate(all="ignore"):
                 before = climber.objective(params, stats)
                 if climber.objective(moved, stats) >= before - rounding(before):

@@ -2,10 +2,11 @@
 
 import inspect
 from collections.abc import Callable
+from copy import copy
 from typing import Any, Protocol
 
 from minorant.params.layout import Layout
-from minorant.params.trees import Params
+from minorant.params.trees import Params, tree_map
 
 
 class Model(Protocol):
@@ -36,6 +37,7 @@ class Model(Protocol):
     - `additive`: if true, the statistics and log-likelihood of rows are the sums over any parts of
       them, so `data` may be a scan, a large map or a Dask collection. `e_step` then gets chunks.
     - `read(given) -> params`: some or all of the parameters, from the forms that users give.
+    - `synonyms`: a dict from names of entries to second names, which `fixed=` takes too.
     - `bind(data) -> (model, data)`: work that is done once, before the first step. If it also
       takes `sample_weight`, so do `em` and the other functions. Rows of weight 0 are then left out
       of every result by row, but `q` still has a row for each.
@@ -78,6 +80,11 @@ def require(model: Any, method: str, feature: str) -> Callable[..., Any]:
     if found is None:
         raise TypeError(f"{feature} needs the method {method}, which the model lacks")
     return found
+
+
+def m_step(model: Model, params: Params, stats: Any) -> Params:
+    """The model's M-step from a copy of `params`, so that one that works in place does no harm."""
+    return model.m_step(tree_map(copy, params), stats)
 
 
 def constraints(model: Any) -> Params:

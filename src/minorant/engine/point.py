@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minorant.engine.model import Model, log_prior, project
+from minorant.engine.model import Model, log_prior, m_step, project
 from minorant.params.trees import Params, first_not_finite, tree_map
 
 _MAX_HALVINGS = 30
@@ -32,7 +32,7 @@ class Point:
     def image(self) -> Params:
         """Where the M-step goes from here."""
         if self._image is None:
-            image = self._model.m_step(self.params, self.stats)
+            image = m_step(self._model, self.params, self.stats)
             if not isinstance(image, dict) or image.keys() != self.params.keys():
                 found = list(image) if isinstance(image, dict) else type(image).__name__
                 raise TypeError(f"m_step must return a dict of {list(self.params)}, not {found}")

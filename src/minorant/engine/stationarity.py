@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minorant.engine.ascent import rounding
-from minorant.engine.model import Model, layout, project
+from minorant.engine.model import Model, layout, m_step, project
 from minorant.engine.point import Point
+from minorant.engine.stopping import rounding
 from minorant.params.constraints import TOLERANCE, Elementwise, Simplex
 from minorant.params.trees import Array, Params, Path, from_leaves, leaves, name_of
 
@@ -164,7 +164,7 @@ class _Directions:
         stats = self._shaken(point.stats)
         if stats is point.stats:  # they are of a kind that cannot be opened
             stats = self._model.e_step(self._nearby(1e3 * _SHAKE), self._data)[0]
-        moved, image = leaves(self._model.m_step(point.params, stats)), leaves(point.image)
+        moved, image = leaves(m_step(self._model, point.params, stats)), leaves(point.image)
         moves = {path: self._allowed(path, moved[path] - image[path]) for path in self._values}
         for group in self._scalar_sums():
             excess = sum(moves[path] for path in group)

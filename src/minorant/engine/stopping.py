@@ -10,9 +10,13 @@ _HIDDEN_SHARE = 1e-3  # of tol: a steady gain this large must not go unseen bene
 _QUIET_STEPS = 3  # after leaps, this many steps together must gain less than tol
 
 
-def rounding(objective: float) -> float:
-    """The least gain that differs from a rounding error."""
-    return _RELATIVE_ROUNDING * abs(objective)
+def rounding(objective: float, floor: float = 1.0) -> float:
+    """The least gain that differs from a rounding error.
+
+    An objective below `floor` is taken for a sum of terms of that size, which cancel. Stopping
+    uses no floor, since tiny weights make every term tiny.
+    """
+    return _RELATIVE_ROUNDING * max(abs(objective), floor)
 
 
 def holds_up(objective: float, gain: float) -> bool:
@@ -42,7 +46,7 @@ class GainLeft:
         self._objectives.append(objective)
         self._since_leap.append(objective)
         self.confirming = False
-        noise = rounding(objective)
+        noise = rounding(objective, floor=0)
         if self._tol == 0 or gain > max(self._tol, noise):
             return False
         falls_fast = 2 * _aitken(self._since_leap, noise, _HIDDEN_SHARE * self._tol) < self._tol
@@ -57,7 +61,7 @@ class GainLeft:
 
     def _is_quiet(self, slowest: float) -> bool:
         first, *_, last = self._objectives[-_QUIET_STEPS - 1 :]
-        noise = rounding(last)
+        noise = rounding(last, floor=0)
         # Where rounding hides the gain of a plain step, this is the only test, so it is stricter.
         allowed = self._tol if noise * slowest < self._tol else self._tol / 10
         return last - first <= max(allowed, noise)

@@ -14,6 +14,7 @@ from minorant.data.filling import with_cells
 from minorant.data.source import Column
 from minorant.data.table import Table
 from minorant.engine.fit import announce, as_params, check_count, checked, generator
+from minorant.engine.fixed import require_values
 from minorant.engine.result import Interrupted, Result
 from minorant.estimators.base import Classes, Estimator
 from minorant.models.continuous import best_of_starts
@@ -61,8 +62,9 @@ class ContinuousEstimator(Estimator):
     def _unweighted(self, table: Any) -> Table:
         """The table with a copy for each unit of weight."""
 
-    def _in_usual_basis(self, params: Params) -> Params:
-        return params
+    @abstractmethod
+    def _reported(self, params: Params, has_start: bool) -> Params:
+        """Parameters with the same likelihood, in the form that users get."""
 
     def _noise_is(self, chosen: str, other: str) -> bool:
         if self.noise not in (chosen, other):
@@ -80,26 +82,25 @@ class ContinuousEstimator(Estimator):
             raise ValueError("start must be a dict like params_, or a fitted estimator")
         return dict(start or {}), None
 
-    def _fit_table(self, table: Table, start: Params, held: Params | None = None) -> None:
-        """`held` has masks of entries to fix, beside those of the option."""
+    def _fit_table(
+        self, table: Table, start: Params, held: Params | None = None, **variant: Any
+    ) -> None:
+        """`held` has masks to fix beside those of the option, and `variant` fields of the model."""
         check_count("n_components", self.n_components)
         n_starts: Any = _AUTO_STARTS if self.n_init == "auto" else self.n_init
         check_count("n_init, unless it is 'auto',", n_starts)
         model, data = self._model_on(table.without_weightless_rows())
-        given = model.read(start)
+        model, given = replace(model, **variant), model.read(start)
         masks = masks_of(
             self.fixed, {name: np.empty(shape) for name, shape in model.shapes.items()}
         )
         masks |= held or {}
-        if lacking := masks.keys() - given.keys():
-            raise ValueError(
-                f"fixed= takes its values from start, which lacks: {', '.join(lacking)}"
-            )
+        require_values(masks, given)
 
         def keep(result: Result) -> None:
             self._model, self._masks = model, masks
             self._notices = self._doubts(result, table.columns)
-            params = result.params if given else self._in_usual_basis(result.params)
+            params = self._reported(result.params, has_start=bool(given))
             result = replace(result, params=params, stats=None)  # those are in the old basis
             self._keep(result, model.count_parameters(params, masks), table)
 
@@ -115,7 +116,7 @@ class ContinuousEstimator(Estimator):
             return self._fit_table(table, {})
         # A brief fit is a full one already.
         (own, *_) = (fit for fit in neighbours if fit.get_params() == self.get_params())
-        vars(self).update(vars(own))
+        self.__dict__.update(vars(own))
         return None
 
     def _announce(self) -> None:

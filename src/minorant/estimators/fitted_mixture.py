@@ -37,10 +37,15 @@ class FittedMixture(Estimator):
     _unidentified: str | None = None  # the reason
 
     def bind(self, X: Any, sample_weight: Any = None, labels: Any = None) -> tuple[Model, Rows]:
-        """The fitted model and `X`, as the engine takes them.
+        """The fitted model and `X`, as the engine takes them."""
+        if labels is None and hasattr(self, "classes_"):
+            raise ValueError(
+                "the fit had labels, and its likelihood depends on them: pass labels= too, to the "
+                "estimator's own infer or bind"
+            )
+        return self._bound(X, sample_weight, labels)
 
-        It lets a fitted estimator stand for its model in `em`, `decompose`, `infer` and the like.
-        """
+    def _bound(self, X: Any, sample_weight: Any, labels: Any = None) -> tuple[Model, Rows]:
         table = self._source(X, sample_weight)
         if labels is not None:
             known, classes = read_labels(labels, table.n_rows, self._model.n_components)
@@ -61,8 +66,7 @@ class FittedMixture(Estimator):
         """Standard errors and intervals at `params_`; see `minorant.infer`."""
         from minorant.inference.infer import infer
 
-        if labels is None and hasattr(self, "classes_"):
-            raise ValueError("the fit had labels, and its errors depend on them: pass labels= too")
+        check_is_fitted(self, "params_")
         with self._working():
             return infer(*self.bind(X, sample_weight, labels), self.params_, kind=kind, **options)
 

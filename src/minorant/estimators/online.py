@@ -31,7 +31,7 @@ def partial_fit(
     if is_first:
         self.fit(X, sample_weight=sample_weight)
     with self._working():
-        stepper, batch = self.bind(X, sample_weight)
+        stepper, batch = self._bound(X, sample_weight)
         model, params = self._model, self.params_
         n_earlier = self.n_iter_ if _is_streaming(self) else 1  # a whole fit counts as one
         n_batches = 1 if is_first else n_earlier + 1

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minorant.engine.fit import bind_at, generator
-from minorant.engine.fixed import holding
+from minorant.engine.fixed import holding, read_masks
 from minorant.engine.loop import Settings, climb
 from minorant.engine.model import held, project
 from minorant.engine.point import Point
@@ -32,7 +32,7 @@ from minorant.inference.sandwich import sampling_weights, score_variance
 from minorant.inference.surface import Surface, flatten
 from minorant.params.constraints import Shares
 from minorant.params.errors import ConvergenceWarning, IdentifiabilityWarning, warn
-from minorant.params.layout import Layout, masks_of
+from minorant.params.layout import Layout
 from minorant.params.trees import Params, from_leaves, leaves, overlay
 
 _KINDS = ("observed", "sandwich", "bootstrap")
@@ -78,7 +78,7 @@ def infer(
         raise ValueError(f"n_boot must be a whole number, 2 or more, not {n_boot!r}")
     given = params.params if isinstance(params, Result) else params
     model, data, params = bind_at(model, data, given, sample_weight)
-    model = holding(model, masks_of(fixed, params))
+    model = holding(model, read_masks(model, fixed, params))
     with showing_progress(verbose):
         inference = _infer(model, data, params, kind, n_boot, generator(random_state))
     _announce(inference)

@@ -34,19 +34,24 @@ def first_violation(params: Params, declared: Params) -> str | None:
     return None
 
 
-def masks_of(fixed: str | Iterable[Any] | Params | None, params: Params) -> Params:
+def masks_of(
+    fixed: str | Iterable[Any] | Params | None, params: Params, synonyms: Params | None = None
+) -> Params:
     """`fixed=` as users give it, turned into a tree of boolean arrays shaped like the leaves.
 
-    A name stands for every leaf with that key on its path.
+    A name stands for every leaf with that key on its path. `synonyms` gives keys second names.
     """
     known = leaves(params)
+    spellings = {(*p[:-1], (synonyms or {}).get(p[-1], p[-1])): p for p in known}
+    spellings |= {path: path for path in known}
     given: dict[Path, Any] = {}
     if isinstance(fixed, Mapping):
         given = leaves(fixed)
     elif fixed is not None:
         for name in [fixed] if isinstance(fixed, str) else fixed:
-            paths = [path for path in known if name in path or name == name_of(path)]
+            paths = [path for path in spellings if name in path or name == name_of(path)]
             given |= dict.fromkeys(paths or [(name,)], True)
+    given = {spellings.get(path, path): mask for path, mask in given.items()}
     _require_known("fixed", given, known)
     masks = {}
     for path, mask in given.items():
