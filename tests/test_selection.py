@@ -101,3 +101,21 @@ def test_the_bootstrap_test_on_a_table_of_counts():
     model = mn.Mixture(1, "poisson", n_init=2)
     test = mn.bootstrap_lrt(model, deaths[["deaths"]], sample_weight=deaths.freq, n_boot=19)
     assert (test.statistic, test.p_value) == pytest.approx((22.904, 1 / 20), abs=1e-3)
+
+
+def test_held_out_categories_are_not_scored_by_probabilities_of_0():
+    X = load("carcinoma").astype("category")
+    table = mn.select(mn.Mixture(), X, n_components=[1, 2, 3], criterion="heldout").table
+    assert table.n_components[0] == 3
+    assert np.allclose(table.heldout, table.aic, rtol=0.06)
+
+
+def test_folds_take_the_columns_as_the_whole_table_does():
+    X = load("faithful")[:40].assign(
+        rare=["a", "b"] * 19 + ["a", "c"],  # a level that one fold lacks
+        codes=[*range(7)] * 5 + [0, 1, 2, 3, 9],  # too many for a category, but not in that fold
+        flag=[0.0] * 39 + [1.0],
+    )
+    with pytest.warns(mn.DataWarning, match="'flag'"):
+        table = mn.select(mn.Mixture(), X, n_components=1, criterion="heldout").table
+    assert table.heldout[0] == pytest.approx(table.aic[0], rel=0.1)

@@ -78,6 +78,16 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
     def _simulate(self, table: Table, rng: np.random.Generator) -> Table:
         """Data from the fitted model, with the size, the gaps and the given columns of `table`."""
 
+    def _fit_fold(
+        self, training: Table, whole: Any, neighbours: Sequence[Any], brief: bool
+    ) -> None:
+        """`_fit_among`, on some of the rows of the fit `whole`, but not from its estimates."""
+        self._fit_among(training, neighbours, brief)
+
+    def _held_out_loglik(self, held_out: Table, unit: float) -> float:
+        """A row of the fit had the weight `unit`."""
+        return self._loglik(held_out)
+
     def _table_to_fit(self, X: Any, sample_weight: Any, grid: Mapping[str, Any]) -> Table:
         """`X`, for fits whose options may also take the values in `grid`."""
         return as_table(X, sample_weight, n_jobs=self.n_jobs)

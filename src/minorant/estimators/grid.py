@@ -85,7 +85,10 @@ def _axis(name: str, values: Any, estimator: Estimator, table: Table) -> list[An
 
 
 class Grid:
-    """Every cell gets a brief search. The `n_searched` best by `score` then get a full one."""
+    """Every cell gets a brief search. The `n_searched` best by `score` then get a full one.
+
+    For a fold, `cells` are those of the grid that was fitted to all the rows.
+    """
 
     def __init__(
         self,
@@ -95,7 +98,8 @@ class Grid:
         n_searched: int,
     ) -> None:
         self._estimator, self._score, self._n_searched = estimator, score, n_searched
-        self.cells = [replace(cell) for cell in cells]
+        self.cells = [Cell(cell.options, others=cell.others) for cell in cells]
+        self._wholes = dict(zip(self.cells, cells, strict=True))
         self._scores: dict[Cell, float] = {}
 
     def fit(self, table: Table, progress: Progress, task: str) -> None:
@@ -124,10 +128,15 @@ class Grid:
         return clone(self._estimator).set_params(**cell.options)
 
     def _fit_cell(self, cell: Cell, table: Table, brief: bool) -> None:
-        fit = self._unfitted(cell)
+        fit, whole = self._unfitted(cell), self._wholes[cell]
         cell.is_searched = not brief
         try:
-            fit._fit_among(table, self._neighbours(cell), brief)
+            if whole.fit is not None:
+                fit._fit_fold(table, whole.fit, self._neighbours(cell), brief)
+            elif whole.reason:
+                raise ValueError(whole.reason)
+            else:
+                fit._fit_among(table, self._neighbours(cell), brief)
         except ValueError as error:
             cell.reason = str(error)
             return

@@ -14,6 +14,8 @@ from minorant.data.large.opening import as_source
 from minorant.data.source import Column
 from minorant.data.table import Table
 from minorant.engine.fit import announce, as_params, check_count, checked, generator
+from minorant.engine.fixed import holding, read_masks, require_values, restore
+from minorant.engine.model import Model
 from minorant.engine.result import Interrupted, Result
 from minorant.estimators import online
 from minorant.estimators.base import Estimator
@@ -27,8 +29,8 @@ from minorant.models.mixture.membership import Membership
 from minorant.models.mixture.model import MixtureModel, Rows
 from minorant.models.mixture.plan import BRIEF, Plan
 from minorant.params.errors import DataWarning, DegeneracyWarning, IdentifiabilityWarning, warn
-from minorant.params.layout import Layout, masks_of
-from minorant.params.trees import Array, Params, leaves, name_of
+from minorant.params.layout import Layout
+from minorant.params.trees import Array, Params, leaves, name_of, overlay
 from minorant.report.summary import describe_discarded
 
 
@@ -80,10 +82,7 @@ class MixtureEstimator(FittedMixture):
         """
         start = self._or_warm(start)
         table = self._table_from(X, sample_weight, start)
-        check_count("n_components", self.n_components)
-        if labels is not None:
-            known, classes = read_labels(labels, table.n_rows, self.n_components)
-            table = replace(table, labels=known if known.max() >= 0 else None)
+        table, classes = self._labelled(table, labels)
         with self._working():
             model, data = self._unfitted_model(table).bind(table)
             self._fit_bound(model, data, self._started(model, data, table, start))
@@ -91,6 +90,24 @@ class MixtureEstimator(FittedMixture):
             self.classes_ = classes
         self._announce()
         return self
+
+    def _labelled(self, table: Table, labels: Any) -> tuple[Table, Any]:
+        check_count("n_components", self.n_components)
+        if labels is None:
+            return table, None
+        known, classes = read_labels(labels, table.n_rows, self.n_components)
+        return replace(table, labels=known if known.max() >= 0 else None), classes
+
+    def bind(self, X: Any, sample_weight: Any = None, labels: Any = None) -> tuple[Model, Rows]:
+        """The model and `X`, as the engine takes them; before a fit, the model that `fit` builds.
+
+        It lets an estimator stand for its model in `em`, `decompose`, `infer` and the like.
+        """
+        if hasattr(self, "params_"):
+            return super().bind(X, sample_weight, labels)
+        table, _ = self._labelled(self._table_to_fit(X, sample_weight, {}), labels)
+        model, data = self._unfitted_model(table).bind(table)
+        return holding(model, self._masks_for(model)), data
 
     def _table_to_fit(self, X: Any, sample_weight: Any, grid: Mapping[str, Any]) -> Table:
         return as_source(X, sample_weight, n_jobs=self.n_jobs)
@@ -116,7 +133,27 @@ class MixtureEstimator(FittedMixture):
         return predictions.likeliest(self._model, self.params_, rows)
 
     def _fit_among(self, table: Table, neighbours: Sequence[Any], brief: bool) -> None:
-        model, data = self._unfitted_model(table).bind(table)
+        self._fit_beside(*self._unfitted_model(table).bind(table), table, neighbours, brief)
+
+    def _fit_fold(
+        self, training: Table, whole: Any, neighbours: Sequence[Any], brief: bool
+    ) -> None:
+        """The families, their levels and the columns set aside are those of all the rows."""
+        model, rows = whole._model, training.without_weightless_rows()
+        model.require_enough_rows(rows)
+        self._fit_beside(model, model.rows(rows), training, neighbours, brief)
+
+    def _held_out_loglik(self, held_out: Table, unit: float) -> float:
+        """A fit gives probability 0 to what its rows lack, and one new row would then decide."""
+        smoothed = overlay(
+            self.params_, self._model.family.smoothed(self.result_.stats.family, unit)
+        )
+        rows = self._rows(held_out.without_weightless_rows())
+        return self._model.e_step(restore(smoothed, self.params_, self._masks), rows)[1]
+
+    def _fit_beside(
+        self, model: MixtureModel, data: Rows, table: Table, neighbours: Sequence[Any], brief: bool
+    ) -> None:
         fits = [(fit._model, fit.params_) for fit in neighbours]
         plan = replace(self._started(model, data, table, None), neighbours=fits)
         self._fit_bound(model, data, replace(plan, effort=BRIEF) if brief else plan)
@@ -160,13 +197,15 @@ class MixtureEstimator(FittedMixture):
         elif start is not None:
             labels = read_partition(start, table.n_rows, self.n_components)
             plan = replace(plan, given=start_from_partition(model, data, labels))
-        masks = masks_of(self.fixed, model.blank()) if self.fixed else {}
+        masks = self._masks_for(model)
+        require_values(masks, plan.given)
+        return replace(plan, given=model.family.conform(plan.given), masks=masks)
+
+    def _masks_for(self, model: MixtureModel) -> Params:
+        masks = read_masks(model, self.fixed, model.blank()) if self.fixed else {}
         if "weights" in masks and model.membership.named_columns:
             raise ValueError("with covariates the weights are no parameters: fix 'membership'")
-        if lacking := leaves(masks).keys() - leaves(plan.given).keys():
-            names = ", ".join(sorted(map(name_of, lacking)))
-            raise ValueError(f"fixed= takes its values from start, which lacks: {names}")
-        return replace(plan, given=model.family.conform(plan.given), masks=masks)
+        return masks
 
     def _announce(self) -> None:
         for notice in self._model.family.notices():

@@ -24,7 +24,7 @@ _CRITERIA = ("bic", "icl", "aic", "heldout")
 
 @dataclass(frozen=True)
 class Selection:
-    """`best` is the chosen fit. `fits` go with the rows of `table`, and are None where one failed."""
+    """`best` is the chosen fit. `fits` go with the rows of `table`; None where one failed."""
 
     best: Any
     criterion: str
@@ -33,7 +33,7 @@ class Selection:
 
     @property
     def table(self) -> "pd.DataFrame":
-        """A row for each cell: the best first, and regular fits before degenerate or failed ones."""
+        """A row for each cell: the best first, and regular fits before degenerate or failed."""
         import pandas as pd
 
         return pd.DataFrame(self.records)
@@ -82,23 +82,23 @@ def select(
     table = data_for(estimator, X, sample_weight, grid, lengths, groups)
     cells = cells_of(estimator, {"n_components": range(1, 10)} | grid, table)
 
-    def fitted_grid(rows: Table, progress: Progress, task: str) -> Grid:
+    def fitted_grid(cells: list[Cell], rows: Table, progress: Progress, task: str) -> Grid:
         name = "aic" if criterion == "heldout" else criterion  # which it tends to, in large samples
         fitted = Grid(estimator, cells, lambda fit: _figures(fit, rows)[name], n_searched)
         fitted.fit(rows, progress, task)
         return fitted
 
     with one_blas_thread(), showing_progress(estimator.verbose) as progress:
-        whole = fitted_grid(table, progress, "Selecting")
+        whole = fitted_grid(cells, table, progress, "Selecting")
         if not whole.ranked():
             raise ValueError(whole.cells[0].reason)
         records = [_record(cell, table) for cell in whole.cells]
         if criterion == "heldout":
             folds = _folds(table, n_folds, generator(estimator.random_state))
             for i, (training, held_out) in enumerate(folds):
-                fold = fitted_grid(training, progress, f"Fold {i + 1} of {n_folds}")
+                fold = fitted_grid(whole.cells, training, progress, f"Fold {i + 1} of {n_folds}")
                 for record, cell in zip(records, fold.cells, strict=True):
-                    _add_held_out(record, cell, held_out)
+                    _add_held_out(record, cell, held_out, table.unit_weight)
         else:
             warn_of_fractional_weights(table)
 
@@ -146,11 +146,11 @@ def _folds(table: Table, n_folds: int, rng: np.random.Generator) -> list[tuple[T
     return table.folds(n_folds, rng)
 
 
-def _add_held_out(record: dict[str, Any], cell: Cell, held_out: Table) -> None:
+def _add_held_out(record: dict[str, Any], cell: Cell, held_out: Table, unit: float) -> None:
     try:
         if cell.fit is None:
             raise ValueError(cell.reason)
-        deviance = -2 * cell.fit._loglik(held_out)
+        deviance = -2 * cell.fit._held_out_loglik(held_out, unit)
     except ValueError as error:
         deviance, record["reason"] = math.nan, record["reason"] or f"in a fold, {error}"
     record["heldout"] = record.get("heldout", 0.0) + deviance

@@ -144,6 +144,13 @@ class Family(ABC):
         """A start from the statistics of a partition, from which EM can still move every row."""
         return self.update(stats)
 
+    def smoothed(self, stats: Statistics, unit: float) -> Params:
+        """The entries of `stats.at` that must change for no new row to be all but impossible.
+
+        A row has the weight `unit`.
+        """
+        return {}
+
     @abstractmethod
     def expected_loglik(self, params: Params, stats: Statistics) -> float:
         """Q, up to terms that do not depend on `params`."""

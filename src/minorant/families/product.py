@@ -155,6 +155,9 @@ class Product(Family):
     def first_update(self, stats: Statistics) -> Params:
         return self._join({key: f.first_update(own) for key, f, own in self._with_stats(stats)})
 
+    def smoothed(self, stats: Statistics, unit: float) -> Params:
+        return self._join({key: f.smoothed(own, unit) for key, f, own in self._with_stats(stats)})
+
     def expected_loglik(self, params: Params, stats: Statistics) -> float:
         return sum(
             family.expected_loglik(self._own(params, key), own)

@@ -85,9 +85,16 @@ class RatioFamily(Family):
         return self._params(self._estimate(stats))
 
     def first_update(self, stats: Statistics) -> Params:
+        return self._lifted(self._estimate(stats), stats, _LEAST_START)
+
+    def smoothed(self, stats: Statistics, unit: float) -> Params:
+        """No rate is less than one more row, an average one, would make it."""
+        return self._lifted(self._rates(stats.at), stats, unit / (stats.counts + unit))
+
+    def _lifted(self, rates: Array, stats: Statistics, share: Array | float) -> Params:
         in_a_row = (self._tally(stats)[1].T / stats.counts).T
-        least = _LEAST_START * np.minimum(self.overall, 1 / np.maximum(in_a_row, 1.0))
-        return self._params(self._normalized(np.maximum(self._estimate(stats), least)))
+        usual = np.minimum(self.overall, 1 / np.maximum(in_a_row, 1.0))
+        return self._params(self._normalized(np.maximum(rates, (share * usual.T).T)))
 
     def expected_loglik(self, params: Params, stats: Statistics) -> float:
         """Less its maximum, in the form of `less_deviance`, which keeps the digits that vary."""

@@ -68,6 +68,9 @@ class Wrapper(Family):
     def first_update(self, stats: Statistics) -> Params:
         return self._outward(self.inner.first_update(self._inner_stats(stats)))
 
+    def smoothed(self, stats: Statistics, unit: float) -> Params:
+        return self._outward(self.inner.smoothed(self._inner_stats(stats), unit))
+
     def project(self, params: Params, n_components: int) -> Params:
         return self._outward(self.inner.project(self._inward(params), n_components))
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -78,6 +78,7 @@ class MixtureModel:
     n_components: int
     prior: Any = None
     membership: Membership = field(default_factory=Membership)
+    synonyms: ClassVar[Params] = {"variances": "covariances"}
 
     def bind(self, data: Any, sample_weight: Any = None) -> tuple["MixtureModel", Rows]:
         if isinstance(data, Rows):
@@ -85,13 +86,13 @@ class MixtureModel:
         check_count("n_components", self.n_components)
         source = as_source(data, sample_weight).without_weightless_rows()
         family = self.family.bind(source)
-        self._require_enough_rows(source)
+        self.require_enough_rows(source)
         if self.prior not in (None, False):
             family = family.with_prior(self.prior, self.n_components)
         model = replace(self, family=family, membership=self.membership.bind(source))
         return model, model.rows(source)
 
-    def _require_enough_rows(self, source: Source) -> None:
+    def require_enough_rows(self, source: Source) -> None:
         if (n_distinct := count_distinct(source, self.n_components)) < self.n_components:
             raise ValueError(
                 f"the data has {n_distinct} distinct rows, too few for {self.n_components} "
