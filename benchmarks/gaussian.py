@@ -65,29 +65,27 @@ def fit_onedal(X, start, covariance, n_iter):
     return result.goalFunction[0, 0]
 
 
-def compare(title, shapes):
+def compare(title, shapes, peers):
     rows = []
     for shape in shapes:
         arguments = (*problem(*shape), shape[-1])
-        ours, trace = seconds_per_iteration(partial(fit_ours, *arguments), 2, 22)
-        # The peers report the log-likelihood before their last M-step.
-        sklearn, loglik = seconds_per_iteration(partial(fit_sklearn, *arguments), 1, 3, repeats=1)
-        check_agreement(trace[2], loglik, "scikit-learn")
-        row = ["{:,} × {}, K = {}, {}".format(*shape), 1e3 * ours, 1e3 * sklearn, sklearn / ours]
-        if find_spec("daal4py"):
-            onedal, loglik = seconds_per_iteration(partial(fit_onedal, *arguments), 2, 8)
-            check_agreement(trace[7], loglik, "oneDAL")
-            row += [1e3 * onedal, onedal / ours]
-        rows.append(row)
-    columns = range(1, len(rows[0]))
-    means = [geometric_mean([row[j] for row in rows]) if j in (3, 5) else "" for j in columns]
-    header = ["", "minorant ms", "scikit-learn ms", "ratio", "oneDAL ms", "ratio"]
-    print_table(title, header[: len(rows[0])], [*rows, ["geometric mean", *means]])
+        ours, trace = seconds_per_iteration(partial(fit_ours, *arguments), 2, 12)
+        rows.append(["{:,} × {}, K = {}, {}".format(*shape), 1e3 * ours])
+        for name, (fit, n_iter, repeats) in peers.items():
+            theirs, loglik = seconds_per_iteration(partial(fit, *arguments), 1, n_iter, repeats)
+            check_agreement(trace[n_iter - 1], loglik, name)  # theirs is before the last M-step
+            rows[-1] += [1e3 * theirs, theirs / ours]
+    header, means = ["", "minorant ms"], ["geometric mean", ""]
+    for i, name in enumerate(peers):
+        header += [f"{name} ms", "ratio"]
+        means += ["", geometric_mean([row[3 + 2 * i] for row in rows])]
+    print_table(title, header, [*rows, means])
 
 
 def main():
-    compare("One iteration", LARGE)
-    compare("One iteration, on neighbouring shapes", NEIGHBOURS)
+    peers = {"oneDAL": (fit_onedal, 6, 3)} if find_spec("daal4py") else {}
+    compare("One iteration", LARGE, peers | {"scikit-learn": (fit_sklearn, 2, 1)})
+    compare("One iteration, on neighbouring shapes", NEIGHBOURS, peers)
 
 
 if __name__ == "__main__":

@@ -134,7 +134,8 @@ def test_a_level_that_only_a_suspect_component_has():
     assert mn.Mixture(3).fit(X, start=start).converged_
 
 
-def test_of_two_equal_columns_the_one_with_gaps_is_set_aside():
-    X = np.c_[np.where(np.arange(600) < 100, np.nan, B[:, 0]), B]
-    with pytest.warns(mn.DataWarning, match="Column 0 is collinear with column 1"):
-        assert mn.GaussianMixture(2).fit(X).loglik_ == pytest.approx(-2088.556, abs=1e-3)
+def test_a_column_that_differs_only_in_anothers_gaps_is_kept():
+    gaps = np.arange(600) < 100
+    X = np.c_[np.where(gaps, np.nan, B[:, 0]), B[:, 0], np.where(gaps, B[:, 1], B[:, 0])]
+    with pytest.warns(mn.DataWarning, match="Column 0 is collinear with column 1 .*rank 2"):
+        assert mn.GaussianMixture().fit(X).n_parameters_ == 2 + 3

@@ -52,6 +52,17 @@ def test_a_step_is_the_textbook_step(n, d, k, covariance):
     np.testing.assert_allclose(fit.covariances_, expected, atol=1e-12)
 
 
+def test_rows_are_skipped_only_where_they_add_nothing():
+    rng = np.random.default_rng(0)
+    means = 3 * rng.normal(size=(7, 9))
+    X, row_weights = rng.normal(size=(5000, 9)) + rng.choice(means, 5000), 1e-30 * rng.random(5000)
+    start = {"weights": np.full(7, 1 / 7), "means": means, "covariances": [np.eye(9)] * 7}
+    *_, means, scatter = textbook_step(X, row_weights, *start.values())
+    fit = mn.GaussianMixture(7, tol=0, max_iter=1).fit(X, sample_weight=row_weights, start=start)
+    np.testing.assert_allclose(fit.means_, means, atol=1e-13)
+    np.testing.assert_allclose(fit.covariances_, scatter, atol=1e-13)
+
+
 def run_softmax(densities):
     k, width = densities.shape
     resp, rows, totals = densities.copy(), np.empty((1, width)), np.empty((1, k + 1))

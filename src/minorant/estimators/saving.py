@@ -69,8 +69,8 @@ def load(path: str | os.PathLike[str], functions: Any = ()) -> Any:
         return _rebuild(Codec(RECORDS, listed).decode(content))
     except MissingFunctionError as missing:
         raise ValueError(
-            f"{path} has a Custom family, whose function {missing.args[0]!r} is not saved: load it in "
-            "Python, and pass it again in functions="
+            f"{path} has a Custom family, whose function {missing.args[0]!r} is not saved: "
+            "load it in Python, and pass it again in functions="
         ) from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
@@ -102,7 +102,7 @@ def _rebuild(content: dict[str, Any]) -> Any:
         raise ValueError(f"its state would replace {clashes}")
     if "result_" in state:
         state["result_"] = replace(state["result_"], params=params)
-    vars(estimator).update(state, params_=params, _columns=tuple(content["columns"]))
+    estimator.__dict__.update(state, params_=params, _columns=tuple(content["columns"]))
     # Kernels trust their shapes, so the parameters must be ones that the model could have.
     model = estimator._model
     if lacking := leaves(model.constraints).keys() - leaves(model.read(params)).keys():

@@ -10,6 +10,7 @@ from minorant.kernels.simd import MEDIUM, NARROW, WIDE, load, splat, sqrt, store
 
 TILE = 3  # 3 × 3 sums and their 6 operands fit the 16 registers of AVX2
 _CACHED_CELLS = 24_000  # of x
+_NEGLIGIBLE = 1e-22  # of a stretch's responsibility: even 100 sd away, such a row adds nothing
 
 
 @kernel
@@ -118,6 +119,30 @@ def pairwise_moments(
 
 
 @kernel
+def _few_members(resp: np.ndarray, members: np.ndarray) -> int:
+    """List the rows whose `resp` is not lost in rounding, and count them; −1 if they are many.
+
+    With many columns, most rows have no part in most components. The list is padded with row 0.
+    """
+    mass = splat(0.0, WIDE)
+    for row in range(0, len(resp), WIDE):
+        mass += load(resp, (row,), WIDE)
+    least = _NEGLIGIBLE * total(mass)
+    count = 0
+    for row in range(len(resp)):
+        count += not resp[row] <= least
+    if 3 * count > len(resp):
+        return -1
+    count = 0
+    for row in range(len(resp)):
+        members[count] = row
+        count += not resp[row] <= least
+    for i in range(WIDE):
+        members[count + i] = 0
+    return count
+
+
+@kernel
 def tiled_moments(
     x: np.ndarray,
     means: np.ndarray,
@@ -132,18 +157,28 @@ def tiled_moments(
     `stretch(d)`) with zeros from line d on. Only the lower triangle of `scatter` is complete.
     """
     n_components, d = means.shape
-    roots = scatter.shape[1]
+    roots, members = scatter.shape[1], np.empty(stretch(d) + WIDE, dtype=np.uint32)
     for start in range(0, x.shape[1], stretch(d)):
-        length = min(stretch(d), x.shape[1] - start)
+        stop = min(start + stretch(d), x.shape[1])
         for k in range(n_components):
-            for row in range(0, length, WIDE):
-                store(work, (roots, row), sqrt(load(resp, (k, start + row), WIDE)))
+            n_members = _few_members(resp[k, start:stop], members)
+            if n_members >= 0:
+                length, source, offset = -(-n_members // WIDE) * WIDE, work, 0
+                for j in range(d):
+                    for i in range(length):
+                        work[j, i] = x[j, start + members[i]]
+                for i in range(length):
+                    work[roots, i] = np.sqrt(resp[k, start + members[i]]) if i < n_members else 0.0
+            else:
+                length, source, offset = stop - start, x, start
+                for row in range(0, length, WIDE):
+                    store(work, (roots, row), sqrt(load(resp, (k, start + row), WIDE)))
             for j in range(d):
                 mean = means[k, j]
                 first = splat(0.0, WIDE)
                 for row in range(0, length, WIDE):
                     root = load(work, (roots, row), WIDE)
-                    scaled = (load(x, (j, start + row), WIDE) - mean) * root
+                    scaled = (load(source, (j, offset + row), WIDE) - mean) * root
                     store(work, (j, row), scaled)
                     first += scaled * root
                 sums[k, j] += total(first)

@@ -189,7 +189,7 @@ class Gaussian(Family):
         # After a long move the scatter is a difference of large sums. Err on the wide side.
         extra = _CANCELLATION * shift * stats.sums["first"]
         if self.prior:
-            counts, extra = counts + self.prior.count, extra + self.prior.squares
+            counts, extra = counts + self.prior.n_rows, extra + self.prior.squares
         scatter = self.scatter_about(means, stats) + form.from_diagonals(extra)
         shape = (-1, stats.n_components, *scatter.shape[1:])
         covariances = self.structure.estimate(
@@ -253,7 +253,7 @@ class Gaussian(Family):
             return None
         form = self.structure.form
         scatter = form.from_diagonals(self.prior.squares)
-        return self._fit(params[form.entry], scatter, self.prior.count)
+        return self._fit(params[form.entry], scatter, self.prior.n_rows)
 
     def flaws(self, stats: Statistics, evidence: Evidence) -> list[Flaw]:
         if self.prior:

@@ -11,7 +11,7 @@ from minorant.params.trees import Array
 class PseudoRows(NamedTuple):
     """What a prior adds to each component's count, and to the diagonal (d,) of its scatter."""
 
-    count: float
+    n_rows: float
     squares: Array
 
 

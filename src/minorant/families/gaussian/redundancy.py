@@ -81,6 +81,9 @@ def find_redundancy(source: Source, collinear: bool) -> Redundancy | None:
         raise ValueError(f"a Gaussian needs a column that varies, but {cause}")
     varying = np.flatnonzero(~constant).tolist()
     relations = _linear_relations(source, varying, size) if collinear and len(varying) > 1 else {}
+    if len(relations) > 1 and np.ptp(n_seen := profile.weight.round(6)):
+        # Two columns that are set aside might disagree on a gap in a kept one.
+        relations = _linear_relations(source, sorted(varying, key=lambda j: -n_seen[j]), size)
     if not relations and not constant.any():
         return None
 
@@ -118,9 +121,7 @@ def _linear_relations(
     spread = np.median(abs(centred - np.median(centred, axis=0)), axis=0)  # an outlier leaves it
     triangle = np.asarray(np.linalg.qr(centred, mode="r"))
     basis, kept, relations = np.empty((len(triangle), 0)), [], {}  # type: Array, list[int], dict
-    for j in sorted(
-        varying, key=lambda j: -round(source.profile.weight[j], 6)
-    ):  # fewest gaps first
+    for j in varying:
         rest = triangle[:, j] - basis @ (basis.T @ triangle[:, j])
         rest -= basis @ (basis.T @ rest)  # once more, for what rounding left
         coefficients = np.zeros(len(centre))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress, islice
 from typing import Any
 
@@ -36,7 +37,7 @@ class Race:
 
     def __init__(self, model: MixtureModel, sample: Table, given: Params, masks: Params) -> None:
         self.model, self.sample, self._given = model, sample, given
-        self._stepper: Any = holding(model, masks)
+        self._stepper: Any = holding(model, masks, rough=True)
         n_stacked = _STACKED_CELLS // (model.n_components * sample.n_rows)
         self._n_stacked = 1 if masks else min(max(n_stacked, 1), 64)
         self.rows = model.rows(sample, self._n_stacked)
@@ -47,10 +48,8 @@ class Race:
         """A runner for each (K, n) array of memberships."""
         starts, waiting = [], iter(memberships)
         while group := list(islice(waiting, self._n_stacked)):
-            joined, blank = np.concatenate(group), self.model.blank(len(group))
-            stats = self.model.statistics_under(
-                lambda rows, joined=joined: joined[:, rows[0] : rows[-1] + 1], blank, self.rows
-            )
+            q, blank = np.concatenate(group).T, self.model.blank(len(group))
+            stats = self.model.statistics_under(partial(_of_rows, q), blank, self.rows)
             starts += self._unstack(self.model.start_from(stats))
         if self._given:
             starts = [project(self._stepper, overlay(start, self._given)) for start in starts]
@@ -104,6 +103,10 @@ class Race:
     def footprints(self, params: Params) -> Array:
         """(S, n): each row's log-likelihood, which tells fits apart whatever their labelling."""
         return self.model.row_logliks(params, self.rows).T * self._root_weights
+
+
+def _of_rows(q: Array, rows: range | Array) -> Array:
+    return q[rows[0] : rows[-1] + 1].T
 
 
 def distinct(runners: Sequence[Runner], finished: Sequence[Runner]) -> list[Runner]:

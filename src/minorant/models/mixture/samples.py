@@ -59,5 +59,5 @@ def with_strays(sample: Table, model: MixtureModel, params: Params, data: Rows) 
         sample,
         values=np.concatenate([sample.values, strays.values]),
         weights=np.append(sample.row_weights, np.ones(len(places))),
-        labels=None if strays.labels is None else np.append(sample.labels, strays.labels),
+        labels=np.r_[sample.labels, strays.labels] if sample.is_labelled else None,
     )
