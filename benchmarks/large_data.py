@@ -17,14 +17,14 @@ from timing import check_agreement, print_table, seconds
 import minorant as mn
 from minorant.data.threads import in_order, one_blas_thread, thread_count
 
-N_ROWS, N_CLUSTER_ROWS, FILE_ROWS = 4_000_000, 20_000_000, 1_000_000
+N_ROWS, N_CLUSTER_ROWS, FILE_ROWS = 6_000_000, 20_000_000, 1_000_000
 D, K = 8, 8
 
 
-def piece(i, d=D):
+def piece(i):
     """The rows of file `i`."""
-    rng, centres = np.random.default_rng([1, i]), 3 * np.random.default_rng(0).normal(size=(K, d))
-    return rng.standard_normal((FILE_ROWS, d)) + centres[rng.integers(K, size=FILE_ROWS)]
+    rng, centres = np.random.default_rng([1, i]), 3 * np.random.default_rng(0).normal(size=(K, D))
+    return rng.standard_normal((FILE_ROWS, D)) + centres[rng.integers(K, size=FILE_ROWS)]
 
 
 def write(rows, path):
@@ -34,10 +34,10 @@ def write(rows, path):
         pq.write_table(pa.table({f"x{j}": cells for j, cells in enumerate(rows.T)}), path)
 
 
-def one_pass(fit, X, repeats=4):
+def one_pass(fit, X):
     model, rows = fit.bind(X)
     with one_blas_thread():
-        elapsed, (_, loglik) = seconds(lambda: model.e_step(fit.params_, rows), repeats)
+        elapsed, (_, loglik) = seconds(lambda: model.e_step(fit.params_, rows), 3)
     return elapsed, loglik
 
 
@@ -45,9 +45,9 @@ def start(rows, k=K, **options):
     return mn.GaussianMixture(k, n_init=1, max_iter=0, **options).fit(rows[:5000])
 
 
-def files(d, sizes):
+def files(sizes):
     with tempfile.TemporaryDirectory() as folder:
-        pieces = [piece(i, d) for i in range(N_ROWS * D // d // FILE_ROWS)]
+        pieces = [piece(i) for i in range(N_ROWS // FILE_ROWS)]
         for i, rows in enumerate(pieces):
             for kind in "npy", "parquet":
                 write(rows, Path(folder, f"{i}.{kind}"))
@@ -65,7 +65,7 @@ def files(d, sizes):
                 for _, other in streamed:
                     check_agreement(loglik, other, "files", 1e-10)
                 ratios = streamed[0][0] / memory, streamed[1][0] / max(memory, decoding)
-                yield d, k, n_jobs, 1e9 * memory / len(X), 1e9 * decoding / len(X), *ratios
+                yield k, n_jobs, 1e9 * memory / len(X), 1e9 * decoding / len(X), *ratios
 
 
 def cluster():
@@ -74,8 +74,8 @@ def cluster():
 
     n_pieces = N_CLUSTER_ROWS // FILE_ROWS
     X = np.concatenate([piece(i) for i in range(n_pieces)])
-    fits = [start(X, k, n_jobs=2) for k in (K, 4 * K)]
-    threaded = [one_pass(fit, X, 3) for fit in fits]
+    fits = [start(X, k, n_jobs=2) for k in (K, 3 * K)]
+    threaded = [one_pass(fit, X) for fit in fits]
     del X
     options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": options}
@@ -112,8 +112,8 @@ def main(gigabytes=None, kind="npy", parts=("files", "cluster")):
         print_table(
             "A pass from the page cache: .npy over memory, and Parquet over the larger of memory "
             "and decoding",
-            ["d", "K", "threads", "memory ns/row", "decoding ns/row", ".npy", "Parquet"],
-            [*files(D, [3, K, 4 * K]), *files(2 * D, [K])],
+            ["K", "threads", "memory ns/row", "decoding ns/row", ".npy", "Parquet"],
+            list(files([3, K, 3 * K])),
         )
     if "cluster" in parts:
         print_table(

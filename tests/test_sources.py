@@ -203,6 +203,13 @@ def test_an_unseen_level_is_refused_with_its_file_and_row(tmp_path):
         fit.predict(stored(frame, "csv", tmp_path)[0])
 
 
+@pytest.mark.parametrize("n_rows", [7000, 7003])
+def test_a_long_block_holds_its_rows_by_column(n_rows):
+    rows = np.random.default_rng(0).random((n_rows, 5))
+    assert (as_table(rows).block(1).values[:, : n_rows - 1] == rows[1:].T).all()
+    assert rows.flags.writeable
+
+
 def test_compact_encodings_are_all_kept(monkeypatch):
     monkeypatch.setattr("minorant.data.table._FREE_BYTES", 2 * ARRAY.size)
     encoded = []

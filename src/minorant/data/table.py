@@ -15,6 +15,7 @@ from minorant.data.sampling import Sampled, dealt, redrawn
 from minorant.data.source import Block, Column, E, T
 from minorant.data.threads import fold, in_order
 from minorant.kernels.memory import aligned, padded
+from minorant.kernels.transpose import transpose
 from minorant.params.trees import Array, tree_map
 
 _FREE_BYTES = 48 << 20  # of kept blocks, whatever the size of the input
@@ -147,7 +148,7 @@ class Table(Sampled):
         span = slice(start, stop)
         n_rows = len(places := self.places[span])
         values = aligned(len(self.columns), padded(n_rows))
-        values[:, :n_rows] = self.values[span].T
+        _copy_by_column(self.values[span], values)
         values[:, n_rows:] = values[:, n_rows - 1 : n_rows]
         if self.weights is None:
             weights = _unit_weights(n_rows)
@@ -171,6 +172,16 @@ class Table(Sampled):
         self, size: int, encode: Callable[[Block], E], keep: bool = False
     ) -> "_TableBlocks[E]":
         return _TableBlocks(self, size, encode, keep)
+
+
+def _copy_by_column(rows: Array, out: Array) -> None:
+    """`rows` is a view. A few cells are not worth the wait for a kernel to compile."""
+    is_plain = rows.dtype == float and rows.flags.c_contiguous and rows.flags.aligned
+    if is_plain and rows.shape[1] >= 4 and rows.size >= 1 << 15:
+        rows.flags.writeable = False  # so that there is one signature
+        transpose(rows, out)
+    else:
+        out[:, : len(rows)] = rows.T
 
 
 def _pad_weights(weights: Array | float, n_rows: int) -> Array:

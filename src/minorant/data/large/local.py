@@ -83,13 +83,12 @@ class _LocalBlocks(Generic[E]):
                 yield Spliced([c for c in shares if len(c.cells)], runs.between(start, end))
                 start, held = end, held[-1:]
 
-    def _worked(self, i: int, work: Callable[[Pieces[E]], Any], turn: Any) -> list[Any]:
+    def _worked(self, i: int, work: Callable[[Pieces[E]], Any]) -> list[Any]:
         """The result of `work` on each chunk of part `i`."""
         (file, _, start), runs, results = self._parts[i], self._store.runs, []
         for chunk in self._spliced(i, runs) if runs else self._stored(i):
             try:
-                with turn:
-                    results.append(work(self._cut(chunk)))
+                results.append(work(self._cut(chunk)))
             except ValueError as error:
                 if runs:  # its rows may come from several files
                     raise
@@ -97,14 +96,22 @@ class _LocalBlocks(Generic[E]):
                 raise ValueError(f"{file.path}{origin}: {error}") from error
         return results
 
+    def _in_turns(self, function: Callable[[E], T]) -> Callable[[E], T]:
+        turns = threading.Semaphore(self._store.n_threads)
+
+        def in_turn(encoded: E) -> T:
+            with turns:
+                return function(encoded)
+
+        return in_turn
+
     def reduce(self, function: Callable[[E], T], combine: Callable[[T, T], T] = add_trees) -> T:
-        work = partial(total_of, function=function, combine=combine)
-        join, turn = partial(joined, combine), threading.Semaphore(self._store.n_threads)
-        n_parts = len(self._parts)
-        return fold(lambda i: join(*self._worked(i, work, turn)), n_parts, join, self._n_readers)[0]
+        work = partial(total_of, function=self._in_turns(function), combine=combine)
+        join, n_parts = partial(joined, combine), len(self._parts)
+        return fold(lambda i: join(*self._worked(i, work)), n_parts, join, self._n_readers)[0]
 
     def collect(self, function: Callable[[E], Array]) -> Array:
-        results = self._stream(partial(rows_of, function=function))
+        results = self._stream(partial(rows_of, function=self._in_turns(function)))
         first = next(results)
         if first[:1].nbytes * self._store.n_rows <= _MOST_HELD:
             return np.concatenate([first, *results])
@@ -114,8 +121,7 @@ class _LocalBlocks(Generic[E]):
             return np.memmap(file, first.dtype, "r+").reshape(-1, *first.shape[1:])
 
     def _stream(self, work: Callable[[Pieces[E]], list[Array]]) -> Iterator[Array]:
-        turn, width = threading.Semaphore(self._store.n_threads), self._n_readers
-        for first in range(0, len(self._parts), width):
-            count = min(width, len(self._parts) - first)
-            parts = in_order(lambda i: self._worked(first + i, work, turn), count, width)  # noqa: B023
+        for first in range(0, len(self._parts), self._n_readers):
+            wave = range(first, len(self._parts))[: self._n_readers]
+            parts = in_order(lambda i: self._worked(wave[i], work), len(wave), len(wave))  # noqa: B023
             yield from (result for part in parts for chunk in part for result in chunk)
