@@ -12,15 +12,17 @@ from minorant.cli.families import family_of
 from minorant.cli.outcome import Voice
 from minorant.cli.reading import Sheet, folded, read_table
 from minorant.cli.reading.cells import Column
-from minorant.data import screening
-from minorant.data.convert import as_table
+from minorant.data import screening, source
+from minorant.data.convert import as_table, as_weights
 from minorant.data.sequences import as_sequences
 from minorant.data.table import Table
+from minorant.data.threads import in_order, thread_count
 from minorant.families.choice import own_columns
 from minorant.params.trees import Array
 
 _MAX_COMPONENTS = 10_000
 _LEAST_COUNTED = 10  # rows; fewer can rise by 1 by chance
+_STRETCHES, _STRETCH = 50, 1000  # and the rows in each
 
 
 @dataclass(frozen=True)
@@ -111,9 +113,31 @@ def load(path: str, roles: Roles, layout: Mapping[str, Any], voice: Voice) -> Da
         table: Table = as_sequences(labelled, weights, groups=ids)
         time = None if ids else _time(sheet, frame.column_names, voice)
     else:
-        table = as_table(frame, weights)
+        table = _as_table(frame, weights)
     family = family_of(roles.families, roles.formula, find)
     return Dataset(sheet, table, family, list(map(find, covariates)), aids, set_aside, time)
+
+
+def _as_table(frame: pa.Table, weights: Array | None) -> Table:
+    """As `as_table`, but on all threads, and with one copy of Arrow's chunks of numbers."""
+    values, n_threads = np.empty(frame.shape, order="F"), thread_count(None)
+    columns = list(map(source.Column, frame.column_names))
+    is_numeric = [kind in ("double", "int64") for kind in frame.schema.types]
+    slowest_first = np.argsort(is_numeric, kind="stable").tolist()
+
+    def fill(task: int) -> None:
+        if is_numeric[j := slowest_first[task]]:
+            chunks = [chunk.to_numpy(zero_copy_only=False) for chunk in frame[j].chunks]
+            np.concatenate(chunks, out=values[:, j])
+        else:
+            own = as_table(frame.select([j]))
+            values[:, j], columns[j] = own.values[:, 0], own.columns[0]
+
+    in_order(fill, len(columns), n_threads)
+    weights = as_weights(weights, len(values))
+    return Table(
+        values, tuple(columns), weights, n_threads=n_threads, is_copy=True, library="pyarrow"
+    )
 
 
 def find_column(name: str, sheet: Sheet) -> str:
@@ -137,9 +161,19 @@ def _unfit_columns(frame: pa.Table, needed: set[str], is_weighted: bool) -> dict
         elif not is_weighted and frame.num_columns > 1 and _counts_rows(frame[name]):
             reasons[name] = "rises by 1 in each row, like a row number or a year"
     if len(reasons) < frame.num_columns:
-        found = screening.identifiers(as_table(frame.drop_columns(list(reasons))))
-        reasons |= {str(name): reason for name, reason in found.items()}
+        sample = _stretches(frame.drop_columns(list(reasons)))
+        remark = " in a sample" * (len(sample) < len(frame))
+        found = screening.identifiers(as_table(sample))
+        reasons |= {str(name): reason + remark for name, reason in found.items()}
     return {name: reason for name, reason in reasons.items() if name not in needed}
+
+
+def _stretches(frame: pa.Table) -> pa.Table:
+    """Enough rows to judge the columns by. Millions of identifiers would take long to list."""
+    if len(frame) <= 2 * _STRETCHES * _STRETCH:
+        return frame
+    starts = range(0, len(frame), len(frame) // _STRETCHES)
+    return pa.concat_tables(frame[start : start + _STRETCH] for start in starts)
 
 
 def _counts_rows(column: Column) -> bool:
