@@ -16,11 +16,13 @@ from user_models import (
     DEATHS_LOGLIK,
     DEATHS_START,
     POISSON_CONSTRAINTS,
+    BareNormal,
     BarePoisson,
     Poisson,
     altered,
     poisson_joint,
     poisson_update,
+    two_normals,
 )
 
 import minorant as mn
@@ -190,7 +192,6 @@ def test_a_start_of_probability_zero_is_refused():
     [
         ({"start": None}, "start"),
         ({"n_init": 2}, "start"),
-        ({"fixed": "rates"}, "expected_loglik"),
         ({"sample_weight": DEATHS[1]}, "bind"),
     ],
 )
@@ -240,6 +241,7 @@ def direct_maximum(loglik, start, pack, unpack):
 
 POISSON_MODELS = [
     (Poisson(), DEATHS),
+    (BarePoisson(), DEATHS),
     (mn.JointModel(poisson_joint, POISSON_CONSTRAINTS, sample_weight=DEATHS[1]), DEATHS[0]),
     (
         mn.JointModel(
@@ -355,3 +357,47 @@ def test_diagonal_covariances_are_fixed_under_either_name(fixed):
     spreads = [[0.1, 30], [0.2, 40]]
     model = mn.GaussianMixture(2, "diag", fixed=fixed, n_init=1)
     assert_array_equal(model.fit(FAITHFUL, start={"covariances": spreads}).variances_, spreads)
+
+
+def pooled(updated, params):
+    return updated | {"sds": np.sqrt(updated["weights"] @ updated["sds"] ** 2).repeat(2)}
+
+
+@pytest.mark.parametrize(
+    ("model", "fixed", "unpack"),
+    [
+        (BareNormal(), ["sds"], lambda w, a, b, c, d: (w, [a, b], [1, 1])),
+        (BareNormal(), {"means": [False, True]}, lambda w, a, b, c, d: (w, [a, 4], [c, d])),
+        (BareNormal(), {"weights": [True, False]}, lambda w, a, b, c, d: (0.5, [a, b], [c, d])),
+        (altered(BareNormal, pooled), ["means"], lambda w, a, b, c, d: (w, [-1, 4], [c, c])),
+    ],
+)
+def test_two_steps_alone_reach_the_constrained_maximum(model, fixed, unpack):
+    (x, start), passes = two_normals(), []
+
+    def loglik(v):
+        share, means, sds = unpack(*v)
+        params = {"weights": np.array([share, 1 - share]), "means": means, "sds": np.array(sds)}
+        return model.e_step(params, x)[1]
+
+    class Counting(type(model)):
+        def e_step(self, params, x):
+            passes.append(params)
+            return super().e_step(params, x)
+
+    bounds = [(0.05, 0.95), (-2, 2), (2, 5), (0.3, 3), (0.3, 3)]
+    direct = minimize(lambda v: -loglik(v), [0.5, -1, 4, 1, 1], bounds=bounds, tol=1e-14)
+    result = mn.em(Counting(), x, start, fixed=fixed)
+    assert result.converged
+    assert result.loglik == pytest.approx(-direct.fun, abs=1e-6)
+    assert result.n_passes == len(passes)
+
+
+def test_two_steps_alone_give_errors_with_fixed_entries_and_may_fix_them_all():
+    fixed = {"rates": [True, False]}
+    bare, full = (
+        mn.infer(model, DEATHS, fit(model, fixed=fixed), fixed=fixed)
+        for model in (BarePoisson(), Poisson())
+    )
+    assert_allclose(bare.se["rates"], full.se["rates"], rtol=1e-3)
+    assert fit(BarePoisson(), fixed=["rates", "weights"]).loglik == loglik_at(DEATHS_START)

@@ -9,7 +9,7 @@ import numpy as np
 
 from minorant.engine.checkpoint import Checkpoint
 from minorant.engine.decomposition import gain_splitter
-from minorant.engine.fixed import holding, put_back, read_masks, require_values
+from minorant.engine.fixed import holding, put_back, read_masks, require_values, with_all_passes
 from minorant.engine.loop import Settings
 from minorant.engine.model import Model, bind, constraints, held, project, require
 from minorant.engine.progress import showing_progress
@@ -88,7 +88,7 @@ def em(
             params = project(model, params) if max_iter else params
             if contest.run(params, settings).status == "interrupted":
                 break
-        result = contest.best()
+        result = with_all_passes(contest.best(), model)
     announce(result, settings)
     return result
 

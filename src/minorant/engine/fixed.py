@@ -1,14 +1,24 @@
-"""`fixed=`, and the numerical M-step that maximises Q over the entries that are left."""
+"""`fixed=`, and the numerical steps that maximise Q, or else L, over the entries that are left."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.linalg import null_space
 
 from minorant.engine.ascent import FreeFunction, ascend
-from minorant.engine.model import Model, held, layout, log_prior, m_step, project, require
+from minorant.engine.model import Model, constraints, held, layout, log_prior, m_step, project
+from minorant.engine.point import Evaluator, Point
+from minorant.engine.result import Result
+from minorant.engine.stationarity import Directions, evident_constraints, objective_of, safely
 from minorant.engine.stopping import rounding
-from minorant.params.layout import Layout, masks_of
+from minorant.params.constraints import Simplex
+from minorant.params.layout import UNDECLARED, Layout, first_violation, masks_of
 from minorant.params.trees import Array, Params, from_leaves, leaves, name_of, tree_map
+
+_CLEAR_GAIN = 0.1  # of log-likelihood: while putting entries back gains more, nothing is climbed
+_RANK = 1e-7  # of the moves that an M-step makes, each entry's being of length 1
 
 
 def read_masks(model: Any, fixed: Any, params: Params) -> Params:
@@ -21,15 +31,30 @@ def require_values(masks: Params, start: Params) -> None:
         raise ValueError(f"fixed= takes its values from start, which lacks: {names}")
 
 
-def holding(model: Model, masks: Params) -> Model:
-    """`model`, with the entries marked in the tree `masks` held fixed."""
+def holding(model: Model, masks: Params, rough: bool = False) -> Model:
+    """`model`, with the entries marked in the tree `masks` held fixed.
+
+    `rough` steps are cheaper and still ascend, but a run of them may stop short of the maximum.
+    """
     if not masks:
         return model
     if isinstance(model, _Holding):
         earlier = leaves(held(model))
         joined = {path: mask | earlier.get(path, False) for path, mask in leaves(masks).items()}
-        return _Holding(model._model, from_leaves(earlier | joined))
-    return _Holding(model, masks)
+        model, masks = model._model, from_leaves(earlier | joined)
+    if getattr(model, "expected_loglik", None):
+        return _HoldingWithQ(model, masks, rough)
+    return _HoldingWithoutQ(_Counted(model), masks)
+
+
+def climbs_likelihood(model: Model) -> bool:
+    """Whether its M-step is a search on L itself, and so no step of EM."""
+    return isinstance(model, _HoldingWithoutQ)
+
+
+def with_all_passes(result: Result, model: Any) -> Result:
+    """`result`, counting also the passes that were made within M-steps."""
+    return replace(result, n_passes=model.n_passes) if climbs_likelihood(model) else result
 
 
 class Climber:
@@ -73,10 +98,8 @@ class Climber:
 
 
 class _Holding:
-    def __init__(self, model: Model, masks: Params) -> None:
-        require(model, "expected_loglik", "fixed=")
+    def __init__(self, model: Any, masks: Params) -> None:
         self._model, self.held_entries = model, masks
-        self._climber = Climber(self)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "bind":
@@ -87,6 +110,12 @@ class _Holding:
 
     def e_step(self, params: Params, data: Any) -> tuple[Any, float]:
         return self._model.e_step(params, data)
+
+
+class _HoldingWithQ(_Holding):
+    def __init__(self, model: Model, masks: Params, rough: bool) -> None:
+        super().__init__(model, masks)
+        self._climber, self._rough = Climber(self), rough
 
     def m_step(self, params: Params, stats: Any) -> Params:
         """Put the held entries back into the free M-step, then climb Q from there.
@@ -99,20 +128,135 @@ class _Holding:
             moved = put_back(self, m_step(self._model, params, stats), params)
             with np.errstate(all="ignore"):
                 before = climber.objective(params, stats)
-                if climber.objective(moved, stats) >= before - rounding(before):
-                    best = moved
+                gain = climber.objective(moved, stats) - before
+            if self._rough and gain > rounding(before):
+                return moved
+            best = moved if gain >= -rounding(before) else params
         return climber.climb(best, stats)
+
+
+class _Counted:
+    """A model that counts its passes, and remembers their data."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self.n_passes = model, 0
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._model, name)
+
+    def e_step(self, params: Params, data: Any) -> tuple[Any, float]:
+        self.latest_data, self.n_passes = data, self.n_passes + 1
+        return self._model.e_step(params, data)
+
+
+class _HoldingWithoutQ(_Holding):
+    def m_step(self, params: Params, stats: Any) -> Params:
+        """Put the held entries back into the free M-step; once that gains little, climb L (ECME).
+
+        Nothing else can be right: putting back alone ends wherever the free M-step would have
+        moved only the held entries, which is no maximum if they interact with the others.
+        """
+        model, data = self._model, self.latest_data
+        if layout(self, params).size == 0:
+            return params
+        with np.errstate(all="ignore"):
+            image = m_step(model, params, stats)
+            # A start has sums and ties by chance, and a result of the M-step only by design.
+            typical = Evaluator(model, data).attempt(image) or Point(model, params, data)
+            declared = evident_constraints(model, data, typical)
+            moves = _Moves(model, data, typical, self.held_entries)
+
+            def objective(at: Params) -> float:
+                if first_violation(at, declared):
+                    return -np.inf
+                return safely(objective_of(model, data), project(self, at))
+
+            is_tied = moves.size < Layout(params, declared, self.held_entries, True).size
+            moved = put_back(self, image, params)
+            moved = moves.nearest(moved, params) if is_tied else moved
+            before, after = objective(params), objective(moved)
+            if after > before + _CLEAR_GAIN:
+                return project(self, moved)
+            best = moved if after > before else params
+            if is_tied:
+                origin = {"shares": np.zeros(moves.size)}
+                shares = _maximum(lambda at: objective(moves.made(best, **at)), origin, {}, {})
+                climbed = moves.made(best, **shares)
+            else:
+                climbed = _maximum(objective, best, declared, self.held_entries)
+            is_higher = objective(climbed) > before + rounding(before, floor=0)
+        return project(self, climbed) if is_higher else params
+
+
+def _maximum(
+    objective: Callable[[Params], float], start: Params, declared: Params, masks: Params
+) -> Params:
+    space = Layout(start, declared, masks, hold_boundary=True)
+    function, free = FreeFunction(objective, space), space.to_free(start)
+    return space.from_free(ascend(function, free, function.widths(free)))
+
+
+class _Moves:
+    """The linear space of the moves that an M-step can make while the held entries stay.
+
+    It keeps the ties, sums and constants that nobody declared, and that a climb would break.
+    """
+
+    def __init__(self, model: Model, data: Any, at: Point, masks: Params) -> None:
+        self._like = at.params
+        unheld = tree_map(lambda leaf: np.zeros(np.shape(leaf), dtype=bool), at.params)
+        self._is_held = self._vector(leaves(unheld) | leaves(masks))
+        count = len(self._is_held) + 8
+        drawn = [self._vector(move) for move in Directions(model, data, at, count)]
+        if len(drawn) < len(self._is_held):
+            raise TypeError(
+                "fixed= needs the method expected_loglik here, as m_step fails on statistics "
+                "that differ slightly from those of e_step"
+            )
+        self._scale = np.linalg.norm(drawn, axis=0)
+        scaled = np.array(drawn) / np.where(self._scale > 0, self._scale, 1.0)
+        keeping = null_space(scaled[:, self._is_held].T, _RANK).T @ scaled
+        _, lengths, axes = np.linalg.svd(keeping, full_matrices=False)
+        self._axes = np.where(self._is_held, 0.0, axes[lengths > _RANK])
+        self.size = len(self._axes)
+
+    def _vector(self, found: Params) -> Array:
+        return np.concatenate([np.ravel(found[path]) for path in leaves(self._like)])
+
+    def _tree(self, vector: Array) -> Params:
+        like = leaves(self._like)
+        parts = np.split(vector, np.cumsum([np.size(leaf) for leaf in like.values()])[:-1])
+        pairs = zip(like.items(), parts, strict=True)
+        return from_leaves({path: part.reshape(np.shape(leaf))[()] for (path, leaf), part in pairs})
+
+    def made(self, origin: Params, shares: Array) -> Params:
+        return self._tree(self._vector(leaves(origin)) + shares @ self._axes * self._scale)
+
+    def nearest(self, target: Params, origin: Params) -> Params:
+        """Entries that no statistic moves are taken from `target` as they are."""
+        there, here, moves = self._vector(leaves(target)), self._vector(leaves(origin)), self._scale
+        wanted = np.where(moves > 0, (there - here) / moves, 0.0)
+        return self.made(self._tree(np.where(moves > 0, here, there)), self._axes @ wanted)
 
 
 def put_back(model: Model, moved: Params, params: Params) -> Params:
     """`moved` with the held entries of `params`; their whole leaf, if the constraints need it."""
-    space, values, originals = layout(model, params), leaves(moved), leaves(params)
-    for path in leaves(held(model)):
-        chart = space.charts[path]
+    values, originals, declared = leaves(moved), leaves(params), leaves(constraints(model))
+    for path, mask in leaves(held(model)).items():
+        value, original = (np.asarray(tree[path], dtype=float) for tree in (values, originals))
+        values[path] = originals[path]
+        if mask.all():
+            continue
+        constraint = declared.get(path, UNDECLARED)
+        if constraint is UNDECLARED and not any(map(Simplex().violation, (value, original))):
+            constraint = Simplex()
+        chart = constraint.chart(original, mask)
         with np.errstate(all="ignore"):
-            value = chart.from_free(chart.to_free(np.asarray(values[path], dtype=float)))
-        is_broken = space.constraints[path].violation(value)
-        values[path] = originals[path] if is_broken else value[()]
+            value = chart.from_free(chart.to_free(value))
+        if not constraint.violation(value):
+            values[path] = value[()]
     return from_leaves(values)
 
 

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minorant.engine.model import Model, layout, m_step, project
+from minorant.engine.model import Model, constraints, layout, m_step, project
 from minorant.engine.point import Point
 from minorant.engine.stopping import rounding
-from minorant.params.constraints import TOLERANCE, Elementwise, Simplex
+from minorant.params.constraints import TOLERANCE, Elementwise, PositiveDefinite, Simplex
+from minorant.params.layout import UNDECLARED, constraints_of
 from minorant.params.trees import Array, Params, Path, from_leaves, leaves, name_of
 
 _SHAKE = 1e-6  # relative
@@ -52,6 +53,27 @@ def acts_as_probabilities(function: Objective, params: Params, path: Path) -> bo
     return b - a > 1e6 * rounding(a) and abs((c - b) / (b - a) - 1) < 1e-6
 
 
+def evident_constraints(model: Any, data: Any, point: Point) -> Params:
+    """The declared constraints, with the sums of 1 and the symmetry that the M-step keeps."""
+    found, objective = constraints_of(point.params, constraints(model)), objective_of(model, data)
+    simplex, definite = Simplex(), PositiveDefinite()
+    for path, leaf in leaves(point.params).items():
+        value = np.asarray(leaf)
+        if found[path] is not UNDECLARED or value.ndim == 0:
+            continue
+        both = value, np.asarray(leaves(point.image)[path], dtype=float)
+        sums_to_one = not any(map(simplex.violation, both))  # which may be chance
+        if sums_to_one and acts_as_probabilities(objective, point.params, path):
+            found[path] = simplex
+        elif value.shape[-1] > 1 and not any(map(definite.violation, both)):
+            found[path] = definite
+    return from_leaves(found)
+
+
+def objective_of(model: Any, data: Any) -> Objective:
+    return lambda params: Point(model, params, data).objective
+
+
 def unit_sums(value: Array) -> list[tuple[int, ...]]:
     """The sets of axes over which an array's entries are probabilities."""
     sets = [s for size in range(value.ndim) for s in combinations(range(value.ndim), size + 1)]
@@ -69,7 +91,7 @@ def find_rise(
     """A way up from the fixed point `point`, within what the M-step can reach."""
     least = max(_LEAST_GAIN, 1e3 * noise)
     found = []
-    for direction in _Directions(model, data, point):
+    for direction in Directions(model, data, point):
         probes = {
             path: _probe(objective, point.params, path, move, least)
             for path, move in direction.items()
@@ -121,10 +143,11 @@ def _room(value: Array) -> Array:
     return np.minimum(value, abs(1 - value)) if value.max() <= 1 + TOLERANCE else value
 
 
-class _Directions:
-    """Small moves that the model allows at a fixed point, each as a dict of leaves."""
+class Directions:
+    """Up to `count` small moves that the model allows at a point, each as a dict of leaves."""
 
-    def __init__(self, model: Model, data: Any, point: Point) -> None:
+    def __init__(self, model: Model, data: Any, point: Point, count: int = _DIRECTIONS) -> None:
+        self._count = count
         self._model, self._data, self._point = model, data, point
         self._rng = np.random.default_rng(0)
         self._values = {path: np.asarray(v, float) for path, v in leaves(point.params).items()}
@@ -152,7 +175,7 @@ class _Directions:
             self._still[path] |= (given[path] == image[path]) & (given[path] != value)
 
     def __iter__(self) -> Iterator[dict[Path, Array]]:
-        for _ in range(_DIRECTIONS):
+        for _ in range(self._count):
             direction = None
             with np.errstate(all="ignore"), suppress(Exception):
                 direction = self._draw()

@@ -6,37 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from minorant.engine.model import constraints, held
+from minorant.engine.model import held
 from minorant.engine.point import Point
-from minorant.engine.stationarity import Objective, acts_as_probabilities, safely
-from minorant.params.constraints import Constraint, PositiveDefinite, Simplex
-from minorant.params.layout import UNDECLARED, constraints_of
+from minorant.engine.stationarity import objective_of, safely
+from minorant.params.constraints import Constraint, Simplex
 from minorant.params.trees import Array, Params, Path, from_leaves, leaves
 
 _NEAR = 1e-3  # of the range of a probability
 _NOTHING = 1e-150  # a share whose logarithm is still finite
 _NO_LOSS = 1e-4  # of log-likelihood
-
-
-def evident_constraints(model: Any, data: Any, point: Point) -> Params:
-    """The declared constraints, with the sums of 1 and the symmetry that the M-step keeps."""
-    found, objective = constraints_of(point.params, constraints(model)), _objective(model, data)
-    simplex, definite = Simplex(), PositiveDefinite()
-    for path, leaf in leaves(point.params).items():
-        value = np.asarray(leaf)
-        if found[path] is not UNDECLARED or value.ndim == 0:
-            continue
-        both = value, np.asarray(leaves(point.image)[path], dtype=float)
-        sums_to_one = not any(map(simplex.violation, both))  # which may be chance
-        if sums_to_one and acts_as_probabilities(objective, point.params, path):
-            found[path] = simplex
-        elif value.shape[-1] > 1 and not any(map(definite.violation, both)):
-            found[path] = definite
-    return from_leaves(found)
-
-
-def _objective(model: Any, data: Any) -> Objective:
-    return lambda params: Point(model, params, data).objective
 
 
 def on_boundary(model: Any, data: Any, point: Point, declared: Params, unit: float) -> Params:
@@ -45,7 +23,7 @@ def on_boundary(model: Any, data: Any, point: Point, declared: Params, unit: flo
     EM only approaches a bound, so no distance marks it: a probability of 1e-7 may be real. An
     entry is on its bound if nothing is lost by moving it there.
     """
-    values, fixed, objective = leaves(point.params), leaves(held(model)), _objective(model, data)
+    values, fixed, objective = leaves(point.params), leaves(held(model)), objective_of(model, data)
 
     def loses(path: Path, value: Array) -> bool:
         there = safely(objective, from_leaves(values | {path: value[()]}))

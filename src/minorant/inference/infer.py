@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from minorant.engine.fit import bind_at, generator
-from minorant.engine.fixed import holding, read_masks
+from minorant.engine.fixed import climbs_likelihood, holding, read_masks
 from minorant.engine.loop import Settings, climb
 from minorant.engine.model import held, project
 from minorant.engine.point import Point
 from minorant.engine.progress import showing_progress
 from minorant.engine.result import Result
+from minorant.engine.stationarity import evident_constraints
 from minorant.inference.bootstrap import replicates
 from minorant.inference.boundary import (
     emptied,
-    evident_constraints,
     has_vanishing_scale,
     on_boundary,
 )
@@ -107,7 +107,7 @@ def _infer(
         is_fixed_point = False  # beside a variance of 0, EM may only have stalled
     try:
         found = information(surface, entry_names(params), is_fixed_point)
-        rate = convergence_rate(surface)
+        rate = np.nan if climbs_likelihood(model) else convergence_rate(surface)
     except UnexplainedSlope:
         if kind != "bootstrap":
             raise
