@@ -237,3 +237,42 @@ def test_bad_arguments_are_named():
         poisson(m_step="exact")
     with pytest.raises(ValueError, match="row 0 has the weight -162"):
         mn.em(poisson(), VALUES, DEATHS_START, sample_weight=-COUNTS)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1e-6, 0), (1e6, 3e7), (1, -15)])
+@pytest.mark.parametrize("m_step", [None, normal_update])
+def test_a_collapse_is_degenerate_and_loses_to_a_regular_fit(scale, offset, m_step):
+    x = np.append(two_normals(gap=5)[0], 15) * scale + offset
+    model = mn.JointModel(normal_joint, NORMAL_CONSTRAINTS, m_step=m_step)
+    collapsing, regular = (
+        {"weights": [0.9, 0.1], "means": np.array(means) * scale + offset, "sds": [scale] * 2}
+        for means in ([1, 14], [0, 5])
+    )
+    with pytest.warns(mn.DegeneracyWarning, match=r"sds\[1\]|row 200"):
+        assert mn.em(model, x, collapsing).status == "degenerate"
+    best = mn.em(model, x, [collapsing, regular])
+    assert best.converged
+    assert best.discarded.loglik > best.loglik
+
+
+def test_a_class_that_a_far_start_leaves_empty_is_degenerate():
+    x, start = two_normals()
+    model = mn.JointModel(normal_joint, NORMAL_CONSTRAINTS)
+    with pytest.warns(mn.DegeneracyWarning, match="no row is in class 1"):
+        mn.em(model, x, start | {"means": [0, 100]})
+
+
+def test_bounded_optima_on_a_boundary_are_regular():
+    zeros_and_counts = np.repeat([0.0, 8, 9, 11], [30, 10, 10, 10])
+    at_rate_0 = mn.em(poisson(), zeros_and_counts, DEATHS_START)
+    assert at_rate_0.converged
+    assert at_rate_0.params["rates"][0] < 1e-9
+
+    def inflated(params, x):
+        share, rate = params["share"], params["rate"]
+        return np.c_[np.log(share * (x == 0)), np.log1p(-share) + xlogy(x, rate) - rate]
+
+    model = mn.JointModel(inflated, {"share": mn.UnitInterval(), "rate": mn.Positive()})
+    no_extra_zeros = mn.em(model, np.repeat([0.0, 1, 2], [1, 20, 20]), {"share": 0.3, "rate": 1})
+    assert no_extra_zeros.converged
+    assert no_extra_zeros.params["share"] < 1e-9

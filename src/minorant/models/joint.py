@@ -11,8 +11,9 @@ from minorant.data.source import Column
 from minorant.data.table import Table
 from minorant.engine.decomposition import expectation, normalize
 from minorant.engine.fixed import Climber
-from minorant.engine.stationarity import acts_as_probabilities
-from minorant.params.constraints import Simplex
+from minorant.engine.stationarity import acts_as_probabilities, safely
+from minorant.models.joint_degeneracy import degeneracies
+from minorant.params.constraints import Positive, Simplex
 from minorant.params.trees import Array, Params, leaves, name_of
 
 
@@ -99,7 +100,7 @@ class JointModel:
 
     def _joint(self, params: Params, data: Observations) -> Array:
         """For all rows, with 0 in those that have no weight."""
-        with np.errstate(divide="ignore"):  # log 0 is how a function says "impossible"
+        with np.errstate(divide="ignore", over="ignore"):  # both end in −∞, for "impossible"
             joint = np.asarray(self._log_joint(params, data.X), dtype=float)
         n_lines = getattr(data.X, "shape", ())[:1]
         is_transposed = joint.shape[1:] == n_lines != joint.shape[:1]
@@ -132,14 +133,26 @@ class JointModel:
         return JointStats(data.X, q if data.weights is None else q * data.weights[:, None])
 
     def expected_loglik(self, params: Params, stats: JointStats) -> float:
-        with np.errstate(divide="ignore"):
+        with np.errstate(divide="ignore", over="ignore"):
             return expectation(stats.resp, np.asarray(self._log_joint(params, stats.X)))
 
     def m_step(self, params: Params, stats: JointStats) -> Params:
-        if self._m_step is not None:
-            return self._m_step(params, stats)
-        self._refuse_undeclared_probabilities(params, stats)
+        if self._m_step is None:
+            self._refuse_undeclared_probabilities(params, stats)
+        elif not self._has_collapsed(image := self._m_step(params, stats), stats):
+            return image
         return Climber(self).climb(params, stats)
+
+    def _has_collapsed(self, image: Params, stats: JointStats) -> bool:
+        """A formula reaches a scale of 0, which has no likelihood. A climb stops just short."""
+        values = leaves(image)
+        return (
+            any(
+                isinstance(constraint, Positive) and np.any(np.equal(values.get(path, 1), 0))
+                for path, constraint in leaves(self.constraints).items()
+            )
+            and not safely(lambda at: self.expected_loglik(at, stats), image) < np.inf
+        )
 
     def _refuse_undeclared_probabilities(self, params: Params, stats: JointStats) -> None:
         """Nothing would keep their sum at 1, and the fit would run off to infinity."""
@@ -153,6 +166,9 @@ class JointModel:
                     f"the likelihood grows without limit with {name_of(path)!r}. If it holds "
                     "probabilities, declare it as minorant.Simplex() in constraints="
                 )
+
+    def degeneracies(self, params: Params, stats: JointStats, data: Any) -> list[str]:
+        return degeneracies(self, params, stats, self.bind(data)[1])
 
     def log_joint(self, params: Params, data: Any) -> Array:
         data = self.bind(data)[1]
