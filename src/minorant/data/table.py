@@ -124,7 +124,7 @@ class Table(Sampled):
         weights = redrawn(self.row_weights, n_draws, are_repeats, rng)
         return replace(self, weights=weights).without_weightless_rows()
 
-    def folds(self, n_folds: int, rng: np.random.Generator) -> list[tuple["Table", "Table"]]:
+    def folds(self, n_folds: int, rng: np.random.Generator) -> list[tuple[Self, Self]]:
         weights, are_repeats = self.row_weights, self.is_weighted and self.has_whole_weights
         return [
             (replace(self, weights=weights - share), replace(self, weights=share))

@@ -80,12 +80,11 @@ class Checkpoint:
             return None
         if len(trace) > max_iter + 1:
             self._refuse(f"after more steps than max_iter={max_iter}")
-        found = {path: self._arrays.get(f"{self._run}/{path!r}") for path in leaves(start)}
-        if any(
-            np.size(found[p]) != np.size(v) or found[p] is None for p, v in leaves(start).items()
-        ):
-            self._refuse("from other data")
-        params = from_leaves({path: np.array(leaf)[()] for path, leaf in found.items()})
+        names = {path: f"{self._run}/{path!r}" for path in leaves(start)}
+        for path, leaf in leaves(start).items():
+            if np.size(self._arrays.get(names[path], ())) != np.size(leaf):
+                self._refuse("from other data")
+        params = from_leaves({path: np.array(self._arrays[n])[()] for path, n in names.items()})
         records = [Record(*line) for line in np.asarray(trace).tolist()]
         return Saved(params, records, float(self._arrays[f"{self._run}/slowest"]))
 

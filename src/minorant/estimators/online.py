@@ -58,7 +58,7 @@ def _past(fit: Any, like: Any, rng: np.random.Generator) -> Any:
     """The statistics of the rows so far."""
     model, params = fit._model, fit.params_
     if _is_streaming(fit):
-        return model._statistics(fit._stream["counts"], fit._stream, fit._stream["at"], np.empty(0))
+        return model.statistics(fit._stream["counts"], fit._stream, fit._stream["at"], np.empty(0))
     if hasattr(fit, "result_") and fit.result_.stats is not None:
         return fit.result_.stats
     n_rows = getattr(fit, "n_rows_", _ROWS_PER_PARAMETER * fit.n_parameters_)

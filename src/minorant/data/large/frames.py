@@ -6,7 +6,7 @@ import tempfile
 import threading
 import weakref
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -85,9 +85,10 @@ class Parquet(_FrameFile):
 class Dialect(NamedTuple):
     """How text is written. `scan` documents the fields."""
 
-    separator: str | None = None
-    decimal: str = "."
-    encoding: str = "utf-8"
+    separator: str | None
+    decimal: str
+    encoding: str
+    missing: Sequence[str] | None
 
 
 class Spool:
@@ -148,9 +149,11 @@ class Text(_FrameFile):
 
     def _typed(self, text: pa.Array, name: str) -> pa.Array:
         text = pc.utf8_trim_whitespace(text)
-        text = pc.if_else(pc.is_in(text, pa.array(ConvertOptions().null_values)), None, text)
+        given = self._dialect.missing
+        missing = pa.array(["", *(ConvertOptions().null_values if given is None else given)])
+        text = pc.if_else(pc.is_in(text, missing), None, text)
         if text.null_count == len(text):
-            return pa.nulls(len(text), pa.float64())
+            return pa.nulls(len(text))
         known = self.kinds[name]
         for kind in [known] if known else ["numbers", "booleans", "text"]:
             if (cells := self._cast(text, kind)) is not None:

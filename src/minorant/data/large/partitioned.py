@@ -178,10 +178,10 @@ class Partitioned(Sampled):
         return min(wanted, _MOST_MERGED_CELLS // len(self.columns))
 
     def tallied(self, most: int) -> Table | None:
-        found = self.reduce(
-            lambda table, _: table.tallied(most),
-            lambda a, b: a and b and joined_tables([a, b]).tallied(most),
-        )
+        def join(a: Table | None, b: Table | None) -> Table | None:
+            return a and b and joined_tables([a, b]).tallied(most)
+
+        found = self.reduce(lambda table, _: table.tallied(most), join)
         return found and self.local(found)
 
     def blocks(self, size: int, encode: Callable[[Block], E], keep: bool = False) -> Blocks[E]:

@@ -25,6 +25,7 @@ def scan(
     separator: str | None = None,
     decimal: str = ".",
     encoding: str = "utf-8",
+    missing: Sequence[str] | None = None,
 ) -> "Scan":
     """The rows of Parquet, CSV or .npy files, for fits and predictions that read them in chunks.
 
@@ -35,6 +36,7 @@ def scan(
     columns : the names of the columns to read, or positions in .npy files. All, by default.
     weights : the column that holds each row's weight.
     separator, decimal, encoding : of text. By default, the header shows the separator.
+    missing : how text spells a missing cell. By default: nothing, NA, N/A, NaN, null and the like.
     """
     if isinstance(columns, str):
         columns = [columns]
@@ -44,7 +46,7 @@ def scan(
     if not (paths := [found for place in places for found in _files_at(Path(place).expanduser())]):
         raise ValueError("the list of files is empty")
     wanted = Wanted(None if columns is None else list(columns), weights)
-    return Scan(paths, wanted, (separator, decimal, encoding))
+    return Scan(paths, wanted, (separator, decimal, encoding, missing))
 
 
 def _files_at(place: Path) -> list[Path]:
@@ -60,15 +62,14 @@ def _files_at(place: Path) -> list[Path]:
     return files
 
 
-def _format(path: Path) -> str:
+def format_of(path: Path) -> str | None:
     name = path.name.lower()
     if name.endswith(".npy"):
         return ".npy"
     if name.endswith(_PARQUET):
         return "Parquet"
-    if (Path(name).stem if name.endswith(_COMPRESSED) else name).endswith(_TEXT):
-        return "text"
-    raise ValueError(f"{path}: scan reads only files that end in .parquet, .csv, .tsv or .npy")
+    is_text = (Path(name).stem if name.endswith(_COMPRESSED) else name).endswith(_TEXT)
+    return "text" if is_text else None
 
 
 class Scan:
@@ -83,12 +84,16 @@ class Scan:
     def _opened(self) -> Iterator[File]:
         from minorant.data.large.frames import Dialect, Parquet, Spool, Text
 
-        spool = Spool() if "text" in map(_format, self.paths) else None
-        for path in self.paths:
-            if spool and _format(path) == "text":
+        formats = list(map(format_of, self.paths))
+        if None in formats:
+            path = self.paths[formats.index(None)]
+            raise ValueError(f"{path}: scan reads files that end in .parquet, .csv, .tsv or .npy")
+        spool = Spool() if "text" in formats else None
+        for path, kind in zip(self.paths, formats, strict=True):
+            if spool and kind == "text":
                 yield Text(path, self.wanted, Dialect(*self._dialect), spool)
             else:
-                yield (Npy if _format(path) == ".npy" else Parquet)(path, self.wanted)
+                yield (Npy if kind == ".npy" else Parquet)(path, self.wanted)
 
     @cached_property
     def n_rows(self) -> int:

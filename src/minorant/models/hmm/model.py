@@ -97,7 +97,7 @@ class HiddenMarkovModel(MixtureModel):
             return added | {"logliks": logliks, "latent": latent}
 
         added = data.blocks.reduce(add_up)
-        stats = self._statistics(added["counts"], added, params, added["logliks"])
+        stats = self.statistics(added["counts"], added, params, added["logliks"])
         return stats, sum(stats.logliks.tolist())
 
     def m_step(self, params: Params, stats: MixtureStats) -> Params:

@@ -190,10 +190,10 @@ class MixtureModel:
 
         added = data.blocks.reduce(add_up)
         logliks = added["totals"][:, -1]
-        stats = self._statistics(added["totals"][:, :-1].ravel(), added, params, logliks)
+        stats = self.statistics(added["totals"][:, :-1].ravel(), added, params, logliks)
         return stats, sum(logliks.tolist())
 
-    def _statistics(self, counts: Array, sums: Params, at: Params, logliks: Array) -> MixtureStats:
+    def statistics(self, counts: Array, sums: Params, at: Params, logliks: Array) -> MixtureStats:
         family = Statistics(np.maximum(counts, _LEAST_COUNT), sums["family"], at, self.n_components)
         return MixtureStats(family, logliks, sums["latent"])
 
@@ -235,7 +235,7 @@ class MixtureModel:
             return {"counts": resp.sum(axis=1), **self._sums(prepared, block, resp, memos)}
 
         added = data.blocks.reduce(add_up)
-        return self._statistics(added["counts"], added, at, np.empty(0))
+        return self.statistics(added["counts"], added, at, np.empty(0))
 
     def statistics_for(self, q: Array, params: Params, data: Rows) -> MixtureStats:
         """The statistics under the distribution `q` (n, K) of each of the user's rows' classes."""

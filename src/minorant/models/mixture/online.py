@@ -39,7 +39,7 @@ def blended(
     sums = tree_map(
         lambda a, b: total * ((1 - share) / before * a + share / added * b), old, sums_of(fresh)
     )
-    return model._statistics(sums["counts"], sums, params, fresh.logliks)
+    return model.statistics(sums["counts"], sums, params, fresh.logliks)
 
 
 class Probes:
