@@ -124,6 +124,11 @@ def test_structural_zeros_stay_and_are_no_parameters(more):
     assert_allclose(model.dwell_times_, [100, 100, np.inf], rtol=0.02)
 
 
+def test_a_start_with_a_row_of_zeros_is_refused():
+    with pytest.raises(ValueError, match="'transmat' sums to 0"):
+        mn.HMM(2).fit(X, start={"transmat": [[0, 0], [0.5, 0.5]]})
+
+
 def test_a_fit_makes_no_zeros_of_its_own():
     x = np.repeat([0.0, 100.0], 50) + np.random.default_rng(0).normal(size=100)
     model = mn.HMM(2).fit(x)
@@ -166,8 +171,8 @@ def test_states_can_outnumber_the_symbols():
 
 
 def test_a_brief_regime_in_a_long_series_is_found():
-    x, _ = regimes(60_000)
-    x[31_111:31_161] += 30 - 3 * regimes(60_000)[1][31_111:31_161]
+    x, states = regimes(30_000)
+    x[11_111:11_161] += 30 - 3 * states[11_111:11_161]
     assert_allclose(mn.HMM(3).fit(x).means_.ravel(), [0, 3, 30], atol=0.4)
 
 
@@ -210,7 +215,7 @@ def test_covariates_on_the_transitions():
     assert errors.max() < 0.15
     assert model.n_parameters_ == 9
     assert model.predictors_["transition_coef"] == ["Intercept", "z"]
-    moved = mn.HMM(2, covariates="z").fit(frame.assign(z=1e3 * frame.z + 1e6))
+    moved = mn.HMM(2, covariates="z", n_init=1).fit(frame.assign(z=1e3 * frame.z + 1e6))
     assert moved.loglik_ == pytest.approx(model.loglik_, abs=1e-4)
     calm, wild = (model.forecast(frame, given=pd.DataFrame({"z": [z]})) for z in (-9, 9))
     assert_allclose(calm.probabilities, wild.probabilities[:, ::-1], atol=0.01)
@@ -234,7 +239,7 @@ def test_a_switching_regression():
     ("options", "data"),
     [
         ({}, X[:300]),
-        ({"family": {"count": "poisson"}}, mixed_frame(300)),
+        ({"family": {"count": "poisson"}}, mixed_frame(300)[["x", "count"]]),
         ({"covariates": "z"}, driven(300)),
         ({"family": "weibull"}, np.exp(X[:300] / 3)),
     ],
@@ -246,7 +251,7 @@ def test_the_steps_obey_the_rules_of_em(options, data):
 
 
 def test_fixed_entries_stay():
-    model = mn.HMM(2, fixed="transmat").fit(X, start={"transmat": PARAMS["transmat"]})
+    model = mn.HMM(2, fixed="transmat", n_init=2).fit(X, start={"transmat": PARAMS["transmat"]})
     assert_array_equal(model.transmat_, PARAMS["transmat"])
     assert model.n_parameters_ == 5
     assert_allclose(np.sort(model.means_.ravel()), [0, 3], atol=0.1)

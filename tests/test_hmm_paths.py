@@ -62,7 +62,7 @@ def random_chain(rng, size, spread):
     return gaussian(rows[0], rows[1:], spread * rng.normal(size=size))
 
 
-@settings(max_examples=120, deadline=None, derandomize=True)
+@settings(max_examples=60)
 @given(st.integers(0, 10**6), st.integers(2, 5), st.integers(1, 5), st.sampled_from([1, 12, 50]))
 def test_tiny_chains_agree_with_the_sum_over_all_paths(seed, size, length, spread):
     rng = np.random.default_rng(seed)

@@ -49,6 +49,7 @@ def test_results_follow_the_rows_as_they_were_given():
     filled = model.impute(gaps)
     pd.testing.assert_frame_equal(model.impute(gaps.loc[BY_TIME.index]).sort_index(), filled)
     assert_allclose(np.concatenate(model.impute(np.split(gaps.x.values, [1, 8]))), filled.x)
+    assert_allclose(model.impute([[0.0], gaps.x.tolist()[8:]])[1], filled.x[8:])
     labels = (BY_TIME.x > 2.5).astype(int)
     assert_array_equal(mn.HMM(2).fit_predict(BY_TIME, groups="id", labels=labels), labels)
 

@@ -264,9 +264,9 @@ def listed(X: Any) -> list[Any] | None:
 def _joined(parts: list[Any]) -> Any:
     if empty := [i for i, part in enumerate(parts) if len(part) == 0]:
         raise ValueError(f"sequence {empty[0]} is empty")
-    frames = [None if isinstance(part, np.ndarray) else as_frame(part) for part in parts]
+    frames: list[Any] = [None if isinstance(part, np.ndarray) else as_frame(part) for part in parts]
     are_frames = all(frame is not None for frame in frames)
-    cells = frames if are_frames else [_as_rows(part) for part in parts]
+    cells: list[Any] = frames if are_frames else [_as_rows(part) for part in parts]
     layouts = [set(part.columns) if are_frames else part.shape[1] for part in cells]
     for i, layout in enumerate(layouts):
         if layout != layouts[0]:

@@ -21,7 +21,7 @@ from minorant.models.hmm.chain import Chain, LogitChain, dwell_times, long_run_s
 from minorant.models.hmm.forecast import Forecast, forecast
 from minorant.models.hmm.model import HiddenMarkovModel
 from minorant.models.mixture.imputation import drawn_given
-from minorant.models.mixture.model import Rows
+from minorant.models.mixture.model import MixtureModel, Rows
 from minorant.models.mixture.plan import Plan
 from minorant.params.errors import IdentifiabilityWarning, warn
 from minorant.params.trees import Array, Params
@@ -52,7 +52,7 @@ class HMM(Sequential, Mixture):
     dwell_times_ : the mean length of a stay in each state.
     """
 
-    _model_type = HiddenMarkovModel
+    _model_type: type[MixtureModel] = HiddenMarkovModel
     _model: HiddenMarkovModel
     _entries_by_class = ("startprob",)
     _shares: Array | None = None
@@ -207,7 +207,7 @@ class HMM(Sequential, Mixture):
         filled = partial(self._imputed, draws=draws, random_state=generator(random_state))
         if (parts := listed(X)) is None or any(given is not None for given in layout.values()):
             return filled(X, self._table(X, **layout))
-        each = [filled(part, self._table([part])) for part in parts]
+        each = [filled(part, self._table(part)) for part in parts]
         return each if draws is None else [list(copy) for copy in zip(*each, strict=True)]
 
     def sample(
@@ -232,7 +232,7 @@ class HMM(Sequential, Mixture):
             table = self._partial_table(given, **layout)
             if n_steps not in (1, table.n_rows):
                 raise ValueError(f"given has {table.n_rows} rows, for {n_steps} steps")
-            return table.without_cells(modelled)
+            return replace(table, values=table.without_cells(modelled).values)
         if needed := [column.name for column in self._columns if column.name not in modelled]:
             raise ValueError(f"the model takes {needed} as given: pass rows of them as given=")
         blank = Table(np.full((n_steps, len(modelled)), np.nan), self._columns)

@@ -39,7 +39,7 @@ class MixtureEstimator(FittedMixture):
     prior: Any
     fixed: Any
     warm_start: bool
-    _model_type = MixtureModel
+    _model_type: type[MixtureModel] = MixtureModel
     _entries_by_class: tuple[str, ...] = ("weights", "membership")  # any of them tells K
 
     @abstractmethod

@@ -12,7 +12,7 @@ A sweep covers the steps from `start` to `stop`, and goes on from where its neig
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -154,6 +154,20 @@ def _log_of(coded: float) -> float:
     return coded if coded < 0 else math.log(coded)
 
 
+@numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True)  # Python cannot take a vector
+def _joint(ahead: np.ndarray, odds: np.ndarray, s: int, t: int, k: int) -> Any:
+    """A vector of states from `k` on, with 0 for what is faint."""
+    return maximum(load(ahead, (s, t, k), LANES), 0.0) * maximum(load(odds, (s, t, k), LANES), 0.0)
+
+
+@kernel
+def _mass(ahead: np.ndarray, odds: np.ndarray, s: int, t: int, width: int) -> float:
+    added = splat(0.0, LANES)
+    for k in range(0, width, LANES):
+        added += _joint(ahead, odds, s, t, k)
+    return total(added)
+
+
 @kernel
 def _log_joint(ahead: np.ndarray, odds: np.ndarray, s: int, t: int, out: np.ndarray) -> None:
     for k in range(len(out)):
@@ -239,9 +253,7 @@ def _forward(
                     store(ahead, (s, t, j), load(opening, (j,), LANES))
             else:
                 for j in range(0, 0 if is_ready else width, LANES):
-                    before = maximum(load(ahead, (s, t - 1, j), LANES), 0.0)
-                    before = before * maximum(load(odds, (s, t - 1, j), LANES), 0.0)
-                    store(joints, (t & 1, j), before)
+                    store(joints, (t & 1, j), _joint(ahead, odds, s, t - 1, j))
                 m, shortfall = min(t - start, forth.shape[1] - 1), splat(0.0, LANES)
                 for j in range(0, width, LANES):
                     sum_ = splat(-0.0, LANES)
@@ -261,7 +273,9 @@ def _forward(
                     lifts[s, t] = _mend(ahead, odds, moves.logs, s, t, m, exact)
                     logliks[s] += weights[t] * lifts[s, t]
             if is_first[np.uintp(t + 1)]:
-                logliks[s] += weights[t] * _filter(ahead, odds, s, t, exact)
+                mass = _mass(ahead, odds, s, t, width)
+                last = math.log(mass) if mass >= _TRUSTED else _filter(ahead, odds, s, t, exact)
+                logliks[s] += weights[t] * last
 
 
 @kernel
@@ -284,10 +298,14 @@ def _backward(
         is_ready = False  # as in `forward`
         for t in range(stop - 1, start - 1, -1):
             if is_first[np.uintp(t + 1)]:
-                is_ready = False
-                _filter(ahead, odds, s, t, exact)
-                for k in range(width):
-                    odds[s, t, k] = weights[t] * exact[k] if k < size else 0.0
+                is_ready, mass = False, _mass(ahead, odds, s, t, width)
+                if mass >= _TRUSTED:
+                    for k in range(0, width, LANES):
+                        store(odds, (s, t, k), _joint(ahead, odds, s, t, k) * (weights[t] / mass))
+                else:
+                    _filter(ahead, odds, s, t, exact)
+                    for k in range(width):
+                        odds[s, t, k] = weights[t] * exact[k] if k < size else 0.0
             if is_first[np.uintp(t)]:
                 continue
             m, shift = min(t - start, back.shape[1] - 1), lifts[s, np.uintp(t)]
@@ -299,8 +317,7 @@ def _backward(
                     inverse = 1.0 / maximum(load(ahead, (s, t, j), LANES), FAINT)
                     store(ratios, (t & 1, j), load(odds, (s, t, j), LANES) * inverse)
             for i in range(0, width, LANES):
-                before = load(ahead, (s, t - 1, i), LANES)
-                joint = maximum(before, 0.0) * maximum(load(odds, (s, t - 1, i), LANES), 0.0)
+                before, joint = load(ahead, (s, t - 1, i), LANES), _joint(ahead, odds, s, t - 1, i)
                 sum_ = load(handed, (i,), LANES) if is_mended else splat(-0.0, LANES)
                 for j in range(0, width, 2):
                     one = load(back, (s, m, j, i), LANES) * joint * ratios[old, np.uintp(j)]

@@ -19,6 +19,7 @@ from minorant.models.hmm.sweeps import moves_of, width_for
 from minorant.models.logit import Logit
 from minorant.models.mixture.membership import Membership
 from minorant.params.constraints import Simplex
+from minorant.params.layout import first_violation
 from minorant.params.trees import Array, Params, take
 
 # EM never leaves a 0, and a fit must not call new data impossible. Only a start can ask for a 0.
@@ -36,7 +37,10 @@ class Chain(Membership):
     _counted: ClassVar[dict[str, str]] = {"startprob": "starts", "transmat": "pairs"}
 
     def with_zeros_of(self, given: Params) -> Self:
-        found = {name: given[name] > 0 for name in self._counted if name in given}
+        rows = {name: given[name] for name in self._counted if name in given}
+        if violation := first_violation(rows, dict.fromkeys(rows, Simplex())):
+            raise ValueError(f"the parameter {violation}")
+        found = {name: probabilities > 0 for name, probabilities in rows.items()}
         return replace(self, supports={name: s for name, s in found.items() if not s.all()})
 
     @property

@@ -49,7 +49,7 @@ def forecast(
         drawn = model.family.draw_missing(params, copies, states, np.random.default_rng(0))
         return np.quantile(drawn, levels, axis=1, method="inverted_cdf")
 
-    found = np.stack([*map(quantiles_at, range(future.n_rows))], axis=1) if len(levels) else []
+    found: Any = np.stack([*map(quantiles_at, range(future.n_rows))], axis=1) if len(levels) else []
     are_text = [bool(column.levels) for column in future.columns]
     return Forecast(
         probabilities,

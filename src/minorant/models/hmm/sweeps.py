@@ -110,7 +110,7 @@ class Sweeps:
         lifts = np.zeros(self._n_stacked)
         peaks = self._onwards(lambda *span: chain.forward(self._trellis, *span, lifts), False)
         if lifts.min() == -np.inf:
-            self._refuse((self.filtered()[1] > -np.inf).all(axis=0))
+            self._refuse(self.filtered()[1].min(axis=0) > -np.inf)
         return peaks + lifts
 
     def _refuse(self, is_possible: Array) -> None:
