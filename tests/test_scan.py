@@ -55,8 +55,8 @@ def test_text_is_parsed_once_and_leaves_no_file(tmp_path, monkeypatch):
 
 
 def test_columns_are_matched_by_name_and_records_of_the_writer_are_skipped(tmp_path):
-    FRAME[:100].set_axis(np.arange(100) ** 2).to_parquet(tmp_path / "a.parquet")
-    FRAME[100:][FRAME.columns[::-1]].to_parquet(tmp_path / "b.parquet")
+    FRAME[:100].set_axis(np.arange(100) ** 2).to_parquet(tmp_path / "part.2.parquet")
+    FRAME[100:][FRAME.columns[::-1]].to_parquet(tmp_path / "part.10.parquet")
     (tmp_path / "_SUCCESS").touch()
     assert_holds(mn.scan(tmp_path), FRAME)
     assert_holds(pickle.loads(pickle.dumps(mn.scan(tmp_path, ["w", "x"]))), FRAME[["w", "x"]])

@@ -39,7 +39,7 @@ class Checkpoint:
 
     def __init__(self, path: str | os.PathLike[str], options: Mapping[str, Any], start: Params):
         self._path, self._run = Path(path), -1
-        described = {name: re.sub(r" at 0x\w+", "", repr(value)) for name, value in options.items()}
+        described = {name: _as_text(value) for name, value in options.items()}
         given = np.concatenate([[], *map(np.ravel, _named(start).values())])
         self._arrays: dict[str, Any] = {
             "format": _FORMAT,
@@ -98,6 +98,12 @@ class Checkpoint:
         self._arrays |= {f"{self._run}/{name}": value for name, value in own.items()}
         with replacing(self._path) as draft, draft.open("wb") as file:
             np.savez(file, **self._arrays)
+
+
+def _as_text(option: Any) -> str:
+    """The same in every process."""
+    steady = sorted(option, key=repr) if isinstance(option, set | frozenset) else option
+    return re.sub(r" at 0x\w+", "", repr(steady))
 
 
 def _named(params: Params) -> dict[str, Array]:

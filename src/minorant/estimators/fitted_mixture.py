@@ -83,15 +83,18 @@ class FittedMixture(Estimator):
 
     def predict(self, X: Any) -> Array:
         """(n,): the likeliest component of each row."""
-        return predictions.likeliest(self._model, self.params_, self._each_row(X))
+        rows = self._each_row(X)
+        return predictions.likeliest(self._model, self.params_, rows)
 
     def predict_proba(self, X: Any) -> Array:
         """(n, K): the posterior probability of each component."""
-        return predictions.probabilities(self._model, self.params_, self._each_row(X))
+        rows = self._each_row(X)
+        return predictions.probabilities(self._model, self.params_, rows)
 
     def score_samples(self, X: Any) -> Array:
         """(n,): the log-likelihood of each row."""
-        return self._model.row_loglik(self.params_, self._each_row(X))
+        rows = self._each_row(X)
+        return self._model.row_loglik(self.params_, rows)
 
     def _loglik(self, table: Table) -> float:
         rows = self._rows(table.without_weightless_rows())

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -32,7 +33,7 @@ def scan(
     Parameters
     ----------
     path : a file, a folder, a pattern such as "events/*.parquet", or a list of those. The files of
-        a folder or a pattern come in sorted order, and rows are numbered through all files from 0.
+        a folder or a pattern are sorted, with 2 before 10. Rows are numbered through all from 0.
     columns : the names of the columns to read, or positions in .npy files. All, by default.
     weights : the column that holds each row's weight.
     separator, decimal, encoding : of text. By default, the header shows the separator.
@@ -57,9 +58,15 @@ def _files_at(place: Path) -> list[Path]:
         found = [place]
     else:
         found = list(map(Path, glob.glob(str(place), recursive=True)))  # noqa: PTH207
-    if not (files := sorted(path for path in found if not path.is_dir())):
+    if not (files := sorted((path for path in found if not path.is_dir()), key=_naturally)):
         raise ValueError(f"{place}: there is no such file")
     return files
+
+
+def _naturally(path: Path) -> list[Any]:
+    """So that part-2 comes before part-10."""
+    pieces = re.split(r"([0-9]+)", str(path))
+    return [(int(piece), piece) if i % 2 else piece for i, piece in enumerate(pieces)]
 
 
 def format_of(path: Path) -> str | None:
