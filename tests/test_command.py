@@ -95,6 +95,15 @@ def test_columns_that_describe_nothing_are_named_and_set_aside(tmp_path):
     assert found["set_aside"].keys() == extra.keys()
 
 
+def test_a_long_file_is_judged_by_a_sample_and_fitted_whole():
+    frame = pd.DataFrame({"x": np.sin(rows := np.arange(120_000)), "key": [f"k{i}" for i in rows]})
+    found = run_json("-", "-k1", input=frame.to_csv(index=False))
+    assert (found["n_rows"], list(found["set_aside"])) == (120_000, ["key"])
+    assert found["params"]["means"][0][0] == pytest.approx(frame.x.mean())
+    frame.loc[48_000, "x"] = np.inf
+    assert "line 48002, column 'x'" in run("-", "-k1", input=frame.to_csv(index=False)).stderr
+
+
 def test_a_degenerate_fit_is_shown_and_fails(tmp_path):
     (tmp_path / "data.csv").write_text("x\n" + "".join(f"{i / 7}\n" for i in range(50)) + "1e9\n")
     done = run(tmp_path / "data.csv", "-k", "2")
@@ -170,6 +179,7 @@ def test_a_formula_with_covariates_is_the_librarys_fit():
 
 def test_bounds_stand_alone_and_other_columns_are_named_as_unused():
     bins = load("faithful").eval("low = waiting // 5 * 5").eval("high = low + 5")
+    bins["high"] = bins.high.where(bins.low < 90, np.inf)
     done = run("-", "-k2", "--family=interval:gaussian:low:high", input=bins.to_csv(index=False))
     model = mn.Mixture(2, fam.Interval("gaussian", "low", "high")).fit(bins[["low", "high"]])
     assert f"log-likelihood {model.loglik_:.3f}" in done.stdout
@@ -221,6 +231,15 @@ def test_assignments_keep_the_rows_as_they_were(tmp_path, remark):
     assert [row[:5] for row in written] == rows
     assert [row[5] for row in written[:3]] == ["0", "1", "0"]
     assert written[0][6].startswith("0,99")
+
+
+def test_a_workbook_goes_from_fit_to_assignments(tmp_path):
+    frame = load("faithful").assign(day=pd.Timestamp("2024-01-31").date(), code="007")
+    frame.to_excel(data := tmp_path / "data.xlsx", index=False, startrow=2, engine="xlsxwriter")
+    options = ["-k2", "--columns=eruptions,waiting", "--assignments", tmp_path / "out.csv"]
+    assert run_json(data, *options)["loglik"] == pytest.approx(-1130.264, abs=1e-3)
+    assert rows_of(tmp_path / "out.csv")[1][:5] == ["3.6", "79", "2024-01-31", "007", "0"]
+    assert "row 4, column 'eruptions'" in run(data, "--family=poisson", *options[:2]).stderr
 
 
 def test_weights_do_not_scale_the_probabilities(tmp_path):

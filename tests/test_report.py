@@ -82,6 +82,12 @@ def test_errors_that_would_take_long_are_skipped_with_a_note(tmp_path, monkeypat
     assert "±" not in text
 
 
+def test_a_plot_that_cannot_be_drawn_is_skipped_with_a_note(tmp_path):
+    text = text_of(page_of(tmp_path, load("faithful"), "-k1", "--formula=waiting ~ 1"))
+    assert "leaves out a plot" in text
+    assert "Intercept 70.90 ± 0.82" in text
+
+
 def test_a_degenerate_fit_says_so_first(tmp_path):
     frame = load("galaxies")
     frame.loc[82] = 1e9

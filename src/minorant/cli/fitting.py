@@ -76,7 +76,6 @@ class Fitted:
             "levels": model.levels_,
             "set_aside": self.dataset.set_aside,
             "params": model.params_,
-            "notices": self.voice.notices,
         }
         if predictors := getattr(model, "predictors_", None):
             found["predictors"] = predictors

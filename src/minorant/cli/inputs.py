@@ -17,6 +17,7 @@ from minorant.data.convert import as_table, as_weights
 from minorant.data.sequences import as_sequences
 from minorant.data.table import Table
 from minorant.data.threads import in_order, thread_count
+from minorant.families.censored.interval import with_bounds
 from minorant.families.choice import own_columns
 from minorant.params.trees import Array
 
@@ -115,6 +116,7 @@ def load(path: str, roles: Roles, layout: Mapping[str, Any], voice: Voice) -> Da
     else:
         table = _as_table(frame, weights)
     family = family_of(roles.families, roles.formula, find)
+    table = replace(table, columns=with_bounds(table.columns, [family]))
     return Dataset(sheet, table, family, list(map(find, covariates)), aids, set_aside, time)
 
 
@@ -151,8 +153,8 @@ def find_column(name: str, sheet: Sheet) -> str:
 
 def _unfit_columns(frame: pa.Table, needed: set[str], is_weighted: bool) -> dict[str, str]:
     """Dates, empty columns, identifiers and free text, unless an option names them."""
-    reasons = {}
-    for name in frame.column_names:
+    reasons, open_names = {}, [name for name in frame.column_names if name not in needed]
+    for name in open_names:
         if pa.types.is_temporal(frame[name].type):
             reasons[name] = "holds dates or times"
         elif frame[name].null_count == frame.num_rows:
@@ -160,20 +162,20 @@ def _unfit_columns(frame: pa.Table, needed: set[str], is_weighted: bool) -> dict
         # In a table of frequencies, the values themselves rise by 1.
         elif not is_weighted and frame.num_columns > 1 and _counts_rows(frame[name]):
             reasons[name] = "rises by 1 in each row, like a row number or a year"
-    if len(reasons) < frame.num_columns:
-        sample = _stretches(frame.drop_columns(list(reasons)))
-        remark = " in a sample" * (len(sample) < len(frame))
-        found = screening.identifiers(as_table(sample))
+    if rest := [name for name in open_names if name not in reasons]:
+        found = screening.identifiers(sample := _stretches(frame.select(rest)))
+        remark = " in a sample" * (sample.n_rows < len(frame))
         reasons |= {str(name): reason + remark for name, reason in found.items()}
-    return {name: reason for name, reason in reasons.items() if name not in needed}
+    return reasons
 
 
-def _stretches(frame: pa.Table) -> pa.Table:
+def _stretches(frame: pa.Table) -> Table:
     """Enough rows to judge the columns by. Millions of identifiers would take long to list."""
     if len(frame) <= 2 * _STRETCHES * _STRETCH:
-        return frame
-    starts = range(0, len(frame), len(frame) // _STRETCHES)
-    return pa.concat_tables(frame[start : start + _STRETCH] for start in starts)
+        return as_table(frame)
+    starts = np.arange(_STRETCHES) * (len(frame) // _STRETCHES)
+    sample = as_table(pa.concat_tables(frame.slice(start, _STRETCH) for start in starts))
+    return replace(sample, row_numbers=np.add.outer(starts, np.arange(_STRETCH)).ravel())
 
 
 def _counts_rows(column: Column) -> bool:

@@ -26,7 +26,7 @@ _AS_OPTIONS = {
     r"\bprior=True": "--prior",
     r"\bsample_weight\b": "--weights",
     r"\b(covariates|groups|given)=": r"--\1",
-    r"\bX\b(?! ~)": "the file",
+    r"(?<![^ (])X(?=[ ,:]|$)(?! ~)": "the file",
 }
 
 

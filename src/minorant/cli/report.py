@@ -40,7 +40,10 @@ def report(fitted: Fitted, source: str) -> str:
     for kind, labels in views:
         caption = _CAPTIONS[kind].format(word=word, names=" and ".join(labels or ()))
         is_wide = kind == "states" or (len(narrow) % 2 == 1 and (kind, labels) == narrow[0])
-        pictures.append(picture(caption, partial(portrait.draw, kind, labels), is_wide))
+        try:
+            pictures.append(picture(caption, partial(portrait.draw, kind, labels), is_wide))
+        except ValueError as error:  # which must not cost the user a long fit
+            fitted.voice.note(f"The report leaves out a plot: {error}")
     choice = criterion = None
     if selection:
         choice = selection_table(selection.records, selection.criterion, _SHOWN_MODELS)

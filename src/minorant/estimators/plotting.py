@@ -218,7 +218,8 @@ class Portrait:
         y = evaluate(family.y, lambda name: own.values[:, names.index(name)])
         points = Points(own.values[:, j], y, classes[seen])
         titles = own.columns[j].label, response
-        return plots.draw_curves, titles, self._classes, x, curves[:, : len(x)], points
+        contents = x, curves[:, : len(x)], points, own.columns[j].levels
+        return plots.draw_curves, titles, self._classes, *contents
 
     def _profile(self, labels: Sequence[str] | None) -> tuple[Any, ...]:
         measures = self._among(labels) if labels else self._in_order

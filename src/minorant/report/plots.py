@@ -114,11 +114,13 @@ def draw_curves(
     x: Array,
     curves: Array,
     points: Points,
+    levels: Sequence[Any] | None,
 ) -> None:
     """`curves` (K, m) are the classes' mean responses at `x`."""
     _scatter(ax, points, len(classes))
     for k, curve in enumerate(curves):
         ax.plot(x, curve, color=colour(k), linewidth=1.8)
+    _name_levels(ax.xaxis, levels)
     label_axes(ax, *columns)
     add_legend(ax, _entries(classes))
 
@@ -173,8 +175,7 @@ def draw_states(
             linewidth=0,
             transform=ax.get_xaxis_transform(),
         )
-    if levels:
-        ax.set_yticks(range(len(levels)), [short(str(name)) for name in levels], parse_math=False)
+    _name_levels(ax.yaxis, levels)
     ax.margins(x=0.01, y=0.1)
     label_axes(ax, *columns)
     add_legend(ax, _entries(classes, linestyle=""))
@@ -196,12 +197,17 @@ def draw_trace(ax: "Axes", trace: Trace) -> None:
     label_axes(ax, "step", "log-likelihood" + " + log-prior" * has_prior)
 
 
+def _name_levels(axis: Any, levels: Sequence[Any] | None) -> None:
+    if levels:
+        axis.set_ticks(range(len(levels)), [short(str(name)) for name in levels], parse_math=False)
+
+
 def _entries(classes: Sequence[str], **style: Any) -> list[tuple[str, dict[str, Any]]]:
     return [(name, look(k) | style) for k, name in enumerate(classes)]
 
 
 def _scatter(ax: "Axes", points: Points, n_classes: int, alpha: float = 0.65) -> None:
-    size = float(np.clip(6000 / len(points.x), 4, 22))
+    size = float(np.clip(16_000 / len(points.x), 4, 22))
     style: dict[str, Any] = {"alpha": alpha, "linewidths": 0, "rasterized": len(points.x) > 1000}
     for k in range(n_classes):
         own = points.classes == k
