@@ -1,8 +1,6 @@
-"""Forward–backward for S Markov chains over the same T steps, scaled and yet exact.
+"""Forward–backward on a `Trellis`, scaled and yet exact.
 
-Unlike other kernels these run along time, so their vectors run along the K states, padded to P.
-The probabilities in `Trellis` are *coded*: one below `FAINT` is stored as its logarithm, which the
-sign tells apart. A step takes those as 0, and is sound while no state's prediction comes near what
+A step takes faint probabilities as 0, which is sound while no state's prediction comes near what
 was left out. A state whose prediction does is worked out in logarithms, so no path is ever lost.
 
 The backward sweep turns filtered probabilities into smoothed ones. It hands probability from each
@@ -12,141 +10,26 @@ A sweep covers the steps from `start` to `stop`, and goes on from where its neig
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numba
 import numpy as np
 
-from minorant.kernels.elementary import exp
 from minorant.kernels.jit import kernel
-from minorant.kernels.simd import (
-    WIDE,
-    elementwise,
-    like,
-    load,
-    maximum,
-    splat,
-    store,
-    total,
-    transposed,
-)
+from minorant.kernels.simd import load, maximum, splat, store, total
+from minorant.kernels.trellis import FAINT, LANES, LOG_FAINT, LOWEST, Moves, Trellis
 
-LANES = 4
-FAINT = 1e-100  # a product of three larger numbers is not subnormal, on which processors are slow
-_LOG_FAINT = math.log(FAINT)
 _TRUSTED = 1e-75  # beside this, faint terms are lost in rounding
 _LOW = 1e-40  # below this, predictions are scaled up
 _LOG_ROUNDING = -40.0
-_LOWEST = -1e290  # stands for −∞, which cannot be subtracted
 
 # Up to four states fill one vector, and a copy of a sweep that knows so has no inner loops.
 _inlined = numba.njit(inline="always")
 
 
-class Trellis(NamedTuple):
-    """`ahead` times `odds` is proportional to a step's filtered probabilities.
-
-    The first four have their steps padded like the rows of a block. Pieces start on a vector.
-    """
-
-    odds: np.ndarray  # (S, T, P): the densities over their largest; later the posterior
-    ahead: np.ndarray  # (S, T, P): the predictions from the past, up to a factor
-    peaks: np.ndarray  # (S, T): the log of the largest density
-    lifts: np.ndarray  # (S, T): the log of what `ahead` was divided by; NaN if it was not
-    is_first: np.ndarray  # (T + 1,): a sequence starts here, or the data has ended
-    weights: np.ndarray  # (T,), the same throughout a sequence
-
-
-class Moves(NamedTuple):
-    """The transition matrices into the steps of a sweep: one for each, or n = 1 for all."""
-
-    forth: np.ndarray  # (S, n, P, P or more): from row to column, with 0 for what is faint
-    back: np.ndarray  # their transposes
-    logs: np.ndarray  # like `forth`, but exact
-    first: np.ndarray  # (S, K): the logs of the start probabilities
-
-
-@elementwise
-def _faint_part(builder, x):  # type: ignore[no-untyped-def]
-    return builder.select(builder.fcmp_ordered("<", x, like(x, _LOG_FAINT)), x, like(x, 0.0))
-
-
-@kernel
-def lay(
-    densities: np.ndarray,
-    weights: np.ndarray,
-    trellis: Trellis,
-    start: int,
-    stop: int,
-    as_logs: bool,
-    totals: np.ndarray,
-) -> None:
-    """Move a block's log-`densities` (S·K, B) into `odds`, and sum its `peaks` to `totals` (S,)."""
-    odds, peaks = trellis.odds, trellis.peaks
-    size = len(densities) // len(odds)
-    for s in range(len(odds)):
-        first, last, added = s * size, (s + 1) * size - 1, splat(0.0, WIDE)
-        for row in range(0, stop - start, WIDE):
-            peak = splat(_LOWEST, WIDE)
-            for k in range(first, first + size):
-                peak = maximum(peak, load(densities, (k, row), WIDE))
-            for k in range(first, first + size):
-                value = load(densities, (k, row), WIDE) - peak
-                if not as_logs:
-                    faint = _faint_part(value)
-                    ratio = exp(value + 2.0 * faint)  # which is 0 where it is faint
-                    added += 0.0 * ratio  # a NaN must show
-                    value = ratio + faint
-                store(densities, (k, row), value)
-            added += load(weights, (row,), WIDE) * peak
-            store(peaks, (s, start + row), peak)
-            for k in range(0, odds.shape[2], LANES):
-                for i in range(row, row + WIDE, LANES):
-                    a, b, c, d = transposed(
-                        load(densities, (first + k, i), LANES),
-                        load(densities, (min(first + k + 1, last), i), LANES),
-                        load(densities, (min(first + k + 2, last), i), LANES),
-                        load(densities, (min(first + k + 3, last), i), LANES),
-                    )
-                    store(odds, (s, start + i, k), a)
-                    store(odds, (s, start + i + 1, k), b)
-                    store(odds, (s, start + i + 2, k), c)
-                    store(odds, (s, start + i + 3, k), d)
-        totals[s] = total(added)
-
-
-@kernel
-def unlay(posterior: np.ndarray, start: int, stop: int, resp: np.ndarray, sums: np.ndarray) -> None:
-    """The way back: some steps of `posterior` (S, T, P) as `resp` (S·K, B), with `sums` (S·K,)."""
-    size = len(resp) // len(posterior)
-    for s in range(len(posterior)):
-        first, last = s * size, (s + 1) * size - 1
-        for row in range(0, stop - start, WIDE):
-            for k in range(0, size, LANES):
-                for i in range(row, row + WIDE, LANES):
-                    a, b, c, d = transposed(
-                        load(posterior, (s, start + i, k), LANES),
-                        load(posterior, (s, start + i + 1, k), LANES),
-                        load(posterior, (s, start + i + 2, k), LANES),
-                        load(posterior, (s, start + i + 3, k), LANES),
-                    )
-                    # The padding lands on the last state, whose own line comes after it.
-                    store(resp, (min(first + k + 3, last), i), d)
-                    store(resp, (min(first + k + 2, last), i), c)
-                    store(resp, (min(first + k + 1, last), i), b)
-                    store(resp, (first + k, i), a)
-    for line in range(len(resp)):
-        for i in range(stop - start, resp.shape[1]):
-            resp[line, i] = 0.0
-        added = splat(0.0, WIDE)
-        for row in range(0, resp.shape[1], WIDE):
-            added += load(resp, (line, row), WIDE)
-        sums[line] = total(added)
-
-
 @kernel
 def _coded(log: float) -> float:
-    return log if log < _LOG_FAINT else math.exp(log)
+    return log if log < LOG_FAINT else math.exp(log)
 
 
 @kernel
@@ -184,7 +67,7 @@ def _filter(ahead: np.ndarray, odds: np.ndarray, s: int, t: int, out: np.ndarray
         mass += out[k]
     if mass < _TRUSTED:
         _log_joint(ahead, odds, s, t, out)
-        mass, shift = 0.0, _LOWEST
+        mass, shift = 0.0, LOWEST
         for k in range(len(out)):
             shift = max(shift, out[k])
         for k in range(len(out)):
@@ -217,7 +100,7 @@ def _mend(
                 mass += math.exp(term) if term < 0 else 1.0
         ahead[s, t, j] = peak + math.log(mass) if mass > 1 else peak
         largest_log = max(largest_log, ahead[s, t, j])
-    shift = math.log(largest) if largest else max(largest_log, _LOWEST)
+    shift = math.log(largest) if largest else max(largest_log, LOWEST)
     for j in range(size):
         value = ahead[s, t, j]
         ahead[s, t, j] = value / largest if value > 0 else _coded(value - shift)
@@ -359,7 +242,7 @@ def _unmend(
         log_predicted = _log_of(ahead[s, t, j]) + shift
         for i in range(size):
             term = joint[i] + logs[s, m, i, j] - log_predicted
-            if term > _LOG_FAINT:
+            if term > LOG_FAINT:
                 share = posterior * math.exp(term)
                 handed[i] += share
                 pairs[s, m, j, i] += share

@@ -1,10 +1,10 @@
-"""Whole paths through a Markov chain, in logarithms. `chain` has the layout; here S is 1."""
+"""Whole paths through a Markov chain, in logarithms. `trellis` has the layout; here S is 1."""
 
 import numpy as np
 
-from minorant.kernels.chain import LANES, Moves
 from minorant.kernels.jit import kernel
 from minorant.kernels.simd import load, maximum, splat, store
+from minorant.kernels.trellis import LANES, Moves
 
 
 @kernel

@@ -13,8 +13,8 @@ import numpy as np
 from minorant.data.design import Design, main_effects
 from minorant.data.source import Block
 from minorant.families.base import Statistics
-from minorant.kernels.chain import Moves
 from minorant.kernels.memory import aligned
+from minorant.kernels.trellis import Moves
 from minorant.models.hmm.sweeps import moves_of, width_for
 from minorant.models.logit import Logit
 from minorant.models.mixture.membership import Membership

@@ -10,8 +10,8 @@ import numpy as np
 from minorant.data.sequences import InSequences, as_sequences
 from minorant.data.source import Block, Blocks, Source
 from minorant.data.table import add_trees
-from minorant.kernels.chain import Moves
 from minorant.kernels.memory import Scratch
+from minorant.kernels.trellis import Moves
 from minorant.models.hmm.chain import Chain
 from minorant.models.hmm.partitions import SequencePartitioner
 from minorant.models.hmm.sweeps import Course, Piece, Sweeps

@@ -14,8 +14,8 @@ import numpy as np
 from minorant.data.sequences import Sequences
 from minorant.data.threads import in_turns
 from minorant.kernels import chain, paths
-from minorant.kernels.chain import LANES, Moves, Trellis
 from minorant.kernels.memory import Scratch, aligned, padded
+from minorant.kernels.trellis import FAINT, LANES, Moves, Trellis, lay, unlay
 from minorant.params.trees import Array
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ def moves_of(logs: Array, probabilities: Array, first: Array) -> Moves:
     stride = width + 8 * (width % 32 == 0)  # so that a column does not compete for a few cache sets
     forth, back, exact = aligned(3, *logs.shape[:2], width, stride)
     forth[:], back[:], exact[:] = 0.0, 0.0, -np.inf
-    clear = np.where(probabilities < chain.FAINT, 0.0, probabilities)
+    clear = np.where(probabilities < FAINT, 0.0, probabilities)
     for matrices, entries in (forth, clear), (back, clear.mT), (exact, logs):
         matrices[..., :size, :size] = entries
     return Moves(forth, back, exact, np.ascontiguousarray(first))
@@ -95,7 +95,7 @@ class Sweeps:
             memo, moves = self._log_density(encoded, densities), self._moves(encoded)
             if len(pieces) == 1 or _is_empty(memo):  # or else the next piece spoils it
                 self._memos[start] = memo
-            chain.lay(densities, encoded.weights, self._trellis, start, stop, as_logs, peaks)
+            lay(densities, encoded.weights, self._trellis, start, stop, as_logs, peaks)
             with turn:
                 sweep(moves, start, stop)
             return peaks
@@ -147,7 +147,7 @@ class Sweeps:
     def smoothed(self, resp: Array, start: int, stop: int) -> Array:
         """After `backward`, write those steps' weighted posterior to `resp`. Returns its sums."""
         counts = np.empty(len(resp))
-        chain.unlay(self._trellis.odds, start, stop, resp, counts)
+        unlay(self._trellis.odds, start, stop, resp, counts)
         return counts
 
     def emitted(self, piece: Piece) -> tuple[Array, Array, Any]:
