@@ -95,6 +95,14 @@ def test_a_heywood_case_converges_and_is_named():
     )
 
 
+def test_a_heywood_case_among_precise_columns_is_not_degenerate():
+    rng = np.random.default_rng(0)
+    factor, shared = rng.normal(size=(2, 200, 1))
+    X = factor + 1e-3 * (shared * [0, 1, -1] + rng.normal(size=(200, 3)) * [0, 1, 1])
+    with pytest.warns(mn.IdentifiabilityWarning, match="column 0 is 0 .a Heywood case"):
+        assert mn.FactorAnalysis(1).fit(X).converged_
+
+
 def test_a_duplicated_column_is_degenerate():
     with pytest.warns(mn.DegeneracyWarning, match="column 'x1', column 'copy' exactly"):
         mn.FactorAnalysis(3).fit(TESTS.assign(copy=TESTS.x1))

@@ -165,10 +165,33 @@ def test_one_fixed_entry_stays():
 
 def test_the_first_state_does_not_collapse_onto_the_first_row():
     walk = np.random.default_rng(0).normal(size=300).cumsum()
-    with pytest.warns(mn.IdentifiabilityWarning, match="initial_covariance, which is held"):
-        model = mn.StateSpace(n_init=1).fit(walk)
+    model = mn.StateSpace(n_init=1).fit(walk)
     assert model.converged_
+    assert "initial_covariance, which is held" in str(model.summary())
     assert (model.observation_**2 * model.state_covariance_).item() == pytest.approx(1, abs=0.2)
+
+
+def test_states_beyond_the_columns_do_not_grow_around_a_held_first_state():
+    flow = load("nile").flow
+    model = mn.StateSpace(2, n_init=1).fit(flow)
+    assert model.converged_
+    assert model.observation_ == pytest.approx(np.array([[1, 0]]))
+    assert model.transition_[0] == pytest.approx([0, 1])
+    assert model.score_samples(flow)[0] < -np.log(flow.diff().std(ddof=0))
+
+
+def test_a_steep_trend_does_not_hide_small_noise():
+    y = 1e4 * np.arange(300) + np.random.default_rng(0).normal(size=300)
+    known = {
+        "transition": [[1, 1], [0, 1]],
+        "observation": [[1, 0]],
+        "state_covariance": 1e-9 * np.eye(2),
+        "initial_mean": [0, 1e4],
+        "initial_covariance": np.eye(2),
+    }
+    model = mn.StateSpace(2, fixed=list(known), n_init=1).fit(y, start=known)
+    assert model.converged_
+    assert model.observation_covariance_.item() == pytest.approx(1, abs=0.2)
 
 
 def test_imputed_draws_have_the_conditional_variance():

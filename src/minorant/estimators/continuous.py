@@ -17,8 +17,7 @@ from minorant.engine.fit import announce, as_params, check_count, checked, gener
 from minorant.engine.fixed import require_values
 from minorant.engine.result import Interrupted, Result
 from minorant.estimators.base import Classes, Estimator
-from minorant.models.continuous import best_of_starts
-from minorant.params.errors import IdentifiabilityWarning, warn
+from minorant.models.continuous import UNRESTRICTED, Restriction, best_of_starts
 from minorant.params.layout import masks_of
 from minorant.params.trees import Array, Params
 from minorant.report.profiles import Line
@@ -62,9 +61,8 @@ class ContinuousEstimator(Estimator):
     def _unweighted(self, table: Any) -> Table:
         """The table with a copy for each unit of weight."""
 
-    @abstractmethod
-    def _reported(self, params: Params, has_start: bool) -> Params:
-        """Parameters with the same likelihood, in the form that users get."""
+    def _in_usual_basis(self, params: Params) -> Params:
+        return params
 
     def _noise_is(self, chosen: str, other: str) -> bool:
         if self.noise not in (chosen, other):
@@ -82,31 +80,28 @@ class ContinuousEstimator(Estimator):
             raise ValueError("start must be a dict like params_, or a fitted estimator")
         return dict(start or {}), None
 
-    def _fit_table(
-        self, table: Table, start: Params, held: Params | None = None, **variant: Any
-    ) -> None:
-        """`held` has masks to fix beside those of the option, and `variant` fields of the model."""
+    def _fit_table(self, table: Table, start: Params, also: Restriction = UNRESTRICTED) -> None:
         check_count("n_components", self.n_components)
         n_starts: Any = _AUTO_STARTS if self.n_init == "auto" else self.n_init
         check_count("n_init, unless it is 'auto',", n_starts)
         model, data = self._model_on(table.without_weightless_rows())
-        model, given = replace(model, **variant), model.read(start)
+        given = model.read(start)
         masks = masks_of(
             self.fixed, {name: np.empty(shape) for name, shape in model.shapes.items()}
         )
-        masks |= held or {}
         require_values(masks, given)
+        held = also._replace(masks=masks | also.masks)
 
         def keep(result: Result) -> None:
-            self._model, self._masks = model, masks
+            self._model, self._masks = model, held.masks
             self._notices = self._doubts(result, table.columns)
-            params = self._reported(result.params, has_start=bool(given))
+            params = result.params if given else self._in_usual_basis(result.params)
             result = replace(result, params=params, stats=None)  # those are in the old basis
             self._keep(result, model.count_parameters(params, masks), table)
 
         rng, settings = generator(self.random_state), self._settings_from(given)
         try:
-            keep(best_of_starts(model, data, given, masks, n_starts, settings, rng))
+            keep(best_of_starts(model, data, given, held, n_starts, settings, rng))
         except Interrupted as interruption:
             keep(interruption.result)
             raise
@@ -121,8 +116,6 @@ class ContinuousEstimator(Estimator):
 
     def _announce(self) -> None:
         announce(self.result_, self._settings)
-        for notice in self._notices:
-            warn(notice[0].upper() + notice[1:], IdentifiabilityWarning)
 
     def _notices_on(self, table: Table) -> list[str]:
         return []

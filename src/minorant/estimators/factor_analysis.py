@@ -16,11 +16,11 @@ from minorant.engine.fixed import holding
 from minorant.engine.model import Model
 from minorant.engine.result import Result
 from minorant.estimators.continuous import ContinuousEstimator
-from minorant.models.continuous import ON_BOUNDARY
 from minorant.models.factor.model import FactorModel, named
 from minorant.models.factor.posterior import Posterior, condition
 from minorant.models.factor.rotation import ROTATIONS, rotated
 from minorant.models.factor.rows import Rows
+from minorant.params.errors import IdentifiabilityWarning, warn
 from minorant.params.trees import Array, Params
 from minorant.report.latent import plot_loadings
 from minorant.report.profiles import Line
@@ -103,7 +103,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuo
 
     def _doubts(self, result: Result, columns: Sequence[Column]) -> list[str]:
         is_open = result.converged and not self._model.isotropic
-        at_zero = (result.stats["noise_share"] < ON_BOUNDARY) & is_open
+        at_zero = self._model.is_noiseless(result.params, result.stats) & is_open
         at_zero = np.flatnonzero(at_zero & ~np.asarray(self._masks.get("noise_variance", False)))
         self.heywood_ = [columns[j].name for j in at_zero]
         if len(columns) == 2 and not self._model.isotropic and not self._masks:
@@ -111,6 +111,11 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuo
         advice = "it often means too many factors or too few rows"
         told = f"the noise variance of {named(columns, at_zero)} is 0 (a Heywood case; {advice})"
         return [told] if len(at_zero) else []
+
+    def _announce(self) -> None:
+        super()._announce()
+        for notice in self._notices:
+            warn(notice[0].upper() + notice[1:], IdentifiabilityWarning)
 
     @property
     def components_(self) -> Array:

@@ -17,9 +17,10 @@ from minorant.engine.model import Model
 from minorant.engine.result import Result
 from minorant.estimators.continuous import ContinuousEstimator
 from minorant.estimators.sequential import Sequential, refuse_lengths_as
+from minorant.models.continuous import UNRESTRICTED, Restriction
+from minorant.models.state_space.anchoring import wide_first_state
 from minorant.models.state_space.model import Rows, StateSpaceModel
 from minorant.models.state_space.series import States, Sweep
-from minorant.models.state_space.starts import guess
 from minorant.params.trees import Array, Params
 from minorant.report.latent import plot_signal
 from minorant.report.profiles import Line
@@ -108,14 +109,14 @@ class StateSpace(Sequential, ContinuousEstimator):
         self._announce()
         return self
 
-    def _fit_table(self, table: Any, start: Params, held: Params | None = None) -> None:
+    def _fit_table(self, table: Any, start: Params, also: Restriction = UNRESTRICTED) -> None:
         """From few sequences, the first state may shrink onto the first row without bound."""
-        super()._fit_table(table, start)
+        super()._fit_table(table, start, also)
         name = "initial_covariance"
         if self.result_.degeneracies and name not in self._masks:
-            wide = guess(table, self.n_components, self._model.read(start), None)[name]
-            super()._fit_table(table, start | {name: wide}, {name: np.ones(wide.shape, dtype=bool)})
-            self._notices = [f"the data cannot determine {name}, which is held at its start"]
+            wide = wide_first_state(self._model, table, self._model.read(start), not self._masks)
+            super()._fit_table(table, start, wide)
+            self._notices = [f"the data cannot determine {name}, which is held at a wide value"]
 
     def _model_on(self, table: Sequences) -> tuple[StateSpaceModel, Rows]:
         self._id_column = table.id_column

@@ -3,9 +3,9 @@
 Their latent space has no fixed basis, so some changes of the parameters leave the likelihood alone.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from minorant.params.trees import Array, Params
 # A variance is left alone once the data gives it under this share of the precision that its own
 # prior does. Lowering it further could gain about that much for each row.
 NEGLIGIBLE = 1e-7
-ON_BOUNDARY = 1e-4  # the same share, for telling users
 
 
 class ContinuousModel:
@@ -103,22 +102,37 @@ def _rank(matrix: Array) -> int:
     return int(np.linalg.matrix_rank(matrix, tol=1e-9))
 
 
+class Restriction(NamedTuple):
+    """Entries that a fit holds beside the user's, and how to give a start their values."""
+
+    masks: Params
+    impose: Callable[[Params], Params]
+
+
+UNRESTRICTED = Restriction({}, dict)
+
+
 def best_of_starts(
     model: Any,
     data: Any,
     given: Params,
-    masks: Params,
+    held: Restriction,
     n_starts: int,
     settings: Settings,
     rng: np.random.Generator,
 ) -> Result:
-    """The best guess and then random starts, or only `given` if that is complete."""
+    """The best guess and then random starts, or only `given` if that is complete.
+
+    It gives up if the first two both collapse.
+    """
     unit = data.source.unit_weight
     settings = replace(settings, tol=settings.tol * min(unit, 1.0))
-    stepper = model.stepper(masks, settings.accelerate)
+    stepper = model.stepper(held.masks, settings.accelerate)
     contest = Contest(stepper, data, unit)
     with contest.keeping_best():
         for i in range(1 if given.keys() == model.shapes.keys() else n_starts):
-            start = checked(model, model.start_with(given, data, rng if i else None))
+            start = checked(model, held.impose(model.start_with(given, data, rng if i else None)))
             contest.challenge(project(stepper, start) if settings.max_iter else start, settings)
+            if i and contest.degeneracies(contest.leader()):
+                break  # the cause then lies in the data, not in the starts
         return contest.best()

@@ -18,6 +18,7 @@ from minorant.params.shared import OnePositive
 from minorant.params.trees import Array, Params
 
 _FLOOR = 1e-11  # of a column's variance: a noise this small is rounding
+_ON_BOUNDARY = 1e-4  # of its variance given the other columns: such a noise is reported as 0
 
 
 class Regression(NamedTuple):
@@ -158,8 +159,17 @@ class FactorModel(ContinuousModel):
         noise = np.maximum(params["noise_variance"], _FLOOR * self.variances)
         return params | {"noise_variance": noise}
 
+    def is_noiseless(self, params: Params, stats: Params) -> Array:
+        """(d,): the noise is nothing beside the column's variance, or that given the others."""
+        return self._is_at_floor(params) | (stats["noise_share"] < _ON_BOUNDARY)
+
+    def _is_at_floor(self, params: Params) -> Array:
+        return params["noise_variance"] < 10 * _FLOOR * self.variances
+
     def degeneracies(self, params: Params, stats: Params, data: Rows) -> list[str]:
-        exact = np.flatnonzero(params["noise_variance"] < 10 * _FLOOR * self.variances)
+        """Noise of 0 is harmless while the other columns leave a column uncertain."""
+        is_certain = stats["noise_share"] > 10 * _ON_BOUNDARY
+        exact = np.flatnonzero(self._is_at_floor(params) & is_certain)
         if not len(exact):
             return []
         return [

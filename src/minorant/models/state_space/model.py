@@ -14,13 +14,14 @@ from minorant.families.gaussian.forms import FULL
 from minorant.kernels.kalman import follow
 from minorant.models.continuous import NEGLIGIBLE, ContinuousModel
 from minorant.models.state_space.series import Series, Sweep
-from minorant.models.state_space.starts import guess
+from minorant.models.state_space.starts import guess, step_variances
 from minorant.params.constraints import PositiveDefinite, Real
 from minorant.params.shared import PositiveDiagonal
 from minorant.params.trees import Array, Params
 
 _BLOCK_ROWS = 4096
-_FLOOR = 1e-11  # of a column's variance: a noise this small is rounding
+_FLOOR = 1e-11  # of the variance of a column's steps: a noise this small is rounding
+_LEAST_SHARE = 1e-10  # of a state's variance is its own, so that the smoother can invert it
 # The model is three regressions, each with these coefficients and this covariance.
 _REGRESSIONS = {
     "state": ("transition", "state_covariance"),
@@ -60,7 +61,7 @@ class Regression(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class StateSpaceModel(ContinuousModel):
-    """`variances` (p,) give the scale of the data. With `diagonal`, its noise is independent."""
+    """`variances` (p,) give the scale of the noise. With `diagonal`, it is uncorrelated."""
 
     n_components: int
     diagonal: bool
@@ -77,7 +78,7 @@ class StateSpaceModel(ContinuousModel):
             raise ValueError(
                 f"a state-space model needs columns that vary, but {column} is constant"
             )
-        model = cls(size, diagonal, variances)
+        model = cls(size, diagonal, np.minimum(step_variances(source), variances))
         return model, model.rows(source, keep=True)
 
     def rows(self, source: Any, keep: bool = False) -> Rows:
@@ -121,6 +122,10 @@ class StateSpaceModel(ContinuousModel):
             shift = params[coefficients] - stats["at"][coefficients]
             yield coefficients, covariance, Regression(**stats[key]).shifted(shift)
 
+    def m_step(self, params: Params, stats: Params) -> Params:
+        """A collapse is not followed to its end, which is far off and mostly rounding."""
+        return params if self._has_collapsed(params) else super().m_step(params, stats)
+
     def plain_step(self, params: Params, stats: Params) -> Params:
         moved = dict(params)
         for coefficients, covariance, sums in self._regressions(params, stats):
@@ -136,25 +141,32 @@ class StateSpaceModel(ContinuousModel):
             estimate = sums.shifted(shift).squares / sums.count
             if self.diagonal and covariance == "observation_covariance":
                 estimate = np.diag(estimate.diagonal())
-            # A covariance that is singular to rounding stays as it was, which keeps the ascent.
-            is_valid = FULL.factor(estimate[None], self._floor_of(covariance)).all_valid
-            if is_valid and not self._holds(covariance):
-                moved[covariance] = estimate
+            moved[covariance] = self._above_floor(covariance, estimate, params)
         return moved
 
-    def _floor_of(self, covariance: str) -> Array:
-        is_noise = covariance == "observation_covariance"
-        return _FLOOR * self.variances if is_noise else np.zeros(self.n_components)
+    def _above_floor(self, covariance: str, estimate: Array, params: Params) -> Array:
+        """A floor gives way to the covariance that a step starts from, which keeps the ascent."""
+        before = params[covariance]
+        if self._holds(covariance):
+            return before
+        floor = self._floor_of(covariance, params)
+        if FULL.factor(estimate[None], floor).all_valid:
+            return estimate
+        least = np.linalg.eigvalsh(before / np.sqrt(np.outer(floor, floor)))[0]
+        return FULL.clip(estimate, floor * min(least, 1.0)) if least > 0 else before
+
+    def _floor_of(self, covariance: str, params: Params) -> Array:
+        if covariance == "observation_covariance":
+            return _FLOOR * self.variances
+        return _LEAST_SHARE * params[covariance].diagonal()
 
     def short_cut(self, params: Params, stats: Params) -> Params:
         """The law of the first state by the likelihood itself, rather than by Q.
 
         From few sequences its covariance tends to 0, and with it EM's pace for its mean.
         """
-        sums, root = (
-            Regression(**stats["initial"]),
-            np.linalg.cholesky(params["initial_covariance"]),
-        )
+        sums = Regression(**stats["initial"])
+        root = np.linalg.cholesky(params["initial_covariance"])
         whitener = np.linalg.inv(root)
         left, axes = np.linalg.eigh(whitener @ stats["first_spread"] @ whitener.T / sums.count)
         shares = np.maximum(1 - left, NEGLIGIBLE / 10)  # that the data gives of the precision
@@ -167,23 +179,29 @@ class StateSpaceModel(ContinuousModel):
         scatter = (sums.squares - stats["first_spread"]) / sums.count - np.outer(mean, mean)
         ratios = whitener @ scatter @ whitener.T / np.sqrt(np.outer(shares, shares))
         covariance = root @ FULL.clip(ratios, np.clip(NEGLIGIBLE / shares, 0.1, 1.0)) @ root.T
-        is_valid = FULL.factor(covariance[None], np.zeros(len(root))).all_valid
-        if is_valid and not self._holds("initial_covariance"):
-            moved["initial_covariance"] = (covariance + covariance.T) / 2
+        covariance = (covariance + covariance.T) / 2
+        moved["initial_covariance"] = self._above_floor("initial_covariance", covariance, params)
         return moved
 
     def project(self, params: Params) -> Params:
-        noise, floor = params["observation_covariance"], _FLOOR * self.variances
-        if self._holds("observation_covariance") or FULL.factor(noise[None], floor).all_valid:
-            return params
-        return params | {"observation_covariance": FULL.clip(noise, floor)}
+        projected = dict(params)
+        for _, name in _REGRESSIONS.values():
+            floor = self._floor_of(name, params)
+            if not (self._holds(name) or FULL.factor(params[name][None], floor).all_valid):
+                projected[name] = FULL.clip(params[name], floor)
+        return projected
 
-    def degeneracies(self, params: Params, stats: Params, data: Rows) -> list[str]:
+    def _has_collapsed(self, params: Params) -> bool:
         """Noise of 0 is harmless while the state's own noise keeps each row uncertain."""
+        if self._holds("observation_covariance"):
+            return False
         observation = params["observation"]
         states = np.array([params["state_covariance"], params["initial_covariance"]])
         surprises = observation @ states @ observation.T + params["observation_covariance"]
-        if FULL.factor(surprises, 1000 * _FLOOR * self.variances).all_valid:
+        return not FULL.factor(surprises, 1000 * _FLOOR * self.variances).all_valid
+
+    def degeneracies(self, params: Params, stats: Params, data: Rows) -> list[str]:
+        if not self._has_collapsed(params):
             return []
         return [
             "the states give some cells exactly, so the likelihood has no maximum (drop columns "

@@ -30,7 +30,7 @@ def guess(source: Sequences, size: int, given: Params, rng: np.random.Generator 
     transition = given.get("transition", np.linalg.lstsq(states[:-1], states[1:])[0].T)
 
     # Half of a step's change is laid to the state, and half to the noise.
-    changes = np.maximum(np.diff(y, axis=0).var(axis=0), 1e-6 * spread**2)
+    changes = step_variances(source)
     errors = np.maximum(((y - states @ observation.T) ** 2).mean(axis=0), changes / 4)
     shocks = ((states[1:] - states[:-1] @ transition.T) ** 2).mean(axis=0) / 2
     shocks = np.maximum(shocks, 1e-3 * shocks.max() or 1.0)
@@ -42,6 +42,12 @@ def guess(source: Sequences, size: int, given: Params, rng: np.random.Generator 
         "initial_mean": states[source.firsts[source.firsts < len(y)]].mean(axis=0),
         "initial_covariance": np.diag(shocks + states.var(axis=0)),
     } | given
+
+
+def step_variances(source: Sequences) -> Array:
+    """(p,): of the changes from row to row. Unlike a column's own, a trend leaves them alone."""
+    changes = np.diff(_bridged(source), axis=0)
+    return np.maximum(changes.var(axis=0), 1e-10 * source.profile.variance)
 
 
 def _bridged(source: Sequences) -> Array:
