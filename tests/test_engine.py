@@ -27,6 +27,7 @@ from user_models import (
 
 import minorant as mn
 from minorant.engine import progress
+from minorant.engine.fixed import Climber
 from minorant.families.gaussian.family import Gaussian
 
 FAITHFUL = load("faithful").to_numpy()
@@ -401,3 +402,14 @@ def test_two_steps_alone_give_errors_with_fixed_entries_and_may_fix_them_all():
     )
     assert_allclose(bare.se["rates"], full.se["rates"], rtol=1e-3)
     assert fit(BarePoisson(), fixed=["rates", "weights"]).loglik == loglik_at(DEATHS_START)
+
+
+@pytest.mark.parametrize(
+    ("fixed", "interacts"),
+    [({"weights": [True, False, False]}, False), ("covariances", False), ("means", True)],
+)
+def test_q_is_climbed_only_where_fixed_entries_interact_with_others(fixed, interacts, monkeypatch):
+    climbs, climb = [], Climber.climb
+    monkeypatch.setattr(Climber, "climb", lambda *args: climbs.append(args) or climb(*args))
+    mn.GaussianMixture(3, fixed=fixed).fit(FAITHFUL, start=FAITHFUL_START)
+    assert bool(climbs) == interacts

@@ -118,21 +118,40 @@ class _HoldingWithQ(_Holding):
         self._climber, self._rough = Climber(self), rough
 
     def m_step(self, params: Params, stats: Any) -> Params:
-        """Put the held entries back into the free M-step, then climb Q from there.
-
-        Where they do not interact with the others, that is the maximum already, and the climb
-        ends at its first gradient.
-        """
-        climber, best = self._climber, params
-        if not getattr(self._model, "m_step_is_numerical", False):
-            moved = put_back(self, m_step(self._model, params, stats), params)
-            with np.errstate(all="ignore"):
-                before = climber.objective(params, stats)
-                gain = climber.objective(moved, stats) - before
-            if self._rough and gain > rounding(before):
+        """Put the held entries back into the free M-step, then climb Q if they interact."""
+        climber = self._climber
+        if getattr(self._model, "m_step_is_numerical", False):
+            return climber.climb(params, stats)
+        image = m_step(self._model, params, stats)
+        moved = put_back(self, image, params)
+        with np.errstate(all="ignore"):
+            before = climber.objective(params, stats)
+            gain, noise = climber.objective(moved, stats) - before, rounding(before)
+            if not gain >= -noise:
+                return climber.climb(params, stats)
+            if (self._rough and gain > noise) or self._has_slopes_of(image, moved, stats, before):
                 return moved
-            best = moved if gain >= -rounding(before) else params
-        return climber.climb(best, stats)
+        return climber.climb(moved, stats)
+
+    def _has_slopes_of(self, image: Params, moved: Params, stats: Any, height: float) -> bool:
+        """Whether putting back changed no slope of Q in a free direction, so that none is new."""
+        gradient = getattr(self._model, "expected_gradient", None)
+        if gradient is None or getattr(self._model, "log_prior", None):
+            return False
+        old, new = leaves(gradient(image, stats)), leaves(gradient(moved, stats))
+        masks, declared = leaves(self.held_entries), leaves(constraints(self))
+        for path, leaf in leaves(moved).items():
+            value, change = np.asarray(leaf), np.subtract(new[path], old[path])
+            mask = masks.get(path, np.zeros(value.shape, dtype=bool))
+            if not np.any(change, where=~mask):
+                continue
+            if not isinstance(constraint := declared.get(path), Simplex):
+                return False
+            chart = constraint.chart(value, mask)  # it ignores a change that all entries share
+            slopes = chart.pull_back(chart.to_free(value), change)
+            if not (abs(slopes) <= 64 * rounding(height, floor=0)).all():
+                return False
+        return True
 
 
 class _Counted:
