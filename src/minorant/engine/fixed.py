@@ -145,11 +145,10 @@ class _HoldingWithQ(_Holding):
             mask = masks.get(path, np.zeros(value.shape, dtype=bool))
             if not np.any(change, where=~mask):
                 continue
-            if not isinstance(constraint := declared.get(path), Simplex):
-                return False
-            chart = constraint.chart(value, mask)  # it ignores a change that all entries share
-            slopes = chart.pull_back(chart.to_free(value), change)
-            if not (abs(slopes) <= 64 * rounding(height, floor=0)).all():
+            chart = declared.get(path, UNDECLARED).chart(value, mask)
+            free = chart.to_free(value)
+            rises = abs(chart.pull_back(free, change)) * (1 + abs(free))
+            if not (rises <= 1e3 * rounding(height, floor=0)).all():
                 return False
         return True
 
