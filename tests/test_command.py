@@ -367,3 +367,25 @@ def test_a_closed_pipe_ends_the_command_quietly(penguins):
         assert process.stdout.readline().startswith(b"species,")
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_factors_are_chosen_scored_and_saved(tmp_path):
+    outputs = ["--scores", tmp_path / "scores.csv", "--save", tmp_path / "model.json"]
+    done = command("factors", DATA / "holzinger.csv", "-k", "2:3", "--json", *outputs)
+    expected = CASES["factor_analysis_holzinger_k3"]["loglik"]
+    assert json.loads(done.stdout)["loglik"] == pytest.approx(expected, abs=1e-3)
+    factors = mn.load(tmp_path / "model.json").transform(load("holzinger"))
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "scores.csv").iloc[:, -3:], factors)
+    assert table_from("sample", tmp_path / "model.json", "-n", 5).shape == (5, 9)
+
+
+def test_states_fill_the_gaps_of_a_series(tmp_path):
+    outputs = ["--scores", tmp_path / "states.csv", "--save", tmp_path / "model.json"]
+    done = command("states", DATA / "nile.csv", "-k", 1, "--columns", "flow_gaps", *outputs)
+    assert "state-space model with 1 state" in done.stdout
+    level = pd.read_csv(tmp_path / "states.csv").state_0 * mn.load(outputs[3]).observation_.item()
+    filled, gaps = (
+        table_from("impute", outputs[3], DATA / "nile.csv"),
+        load("nile").flow_gaps.isna(),
+    )
+    np.testing.assert_allclose(filled.flow_gaps[gaps], level[gaps])

@@ -56,35 +56,42 @@ class Fitted:
         return "\n\n".join(["\n".join(["Columns", *roles]), *tables, summarize(self.description)])
 
     def as_json(self) -> str:
-        model, result = self.model, self.model.result_
-        found = {
-            "n_rows": self.dataset.table.n_rows,
-            "total_weight": model.n_rows_,
-            "n_components": model.n_components,
-            "covariance_type": model.covariance_type,
-            "loglik": model.loglik_,
-            "n_parameters": model.n_parameters_,
-            "bic": criteria.bic(model.loglik_, model.n_parameters_, model.n_rows_),
-            "aic": criteria.aic(model.loglik_, model.n_parameters_),
-            "converged": model.converged_,
-            "status": result.status,
-            "degeneracies": [self.voice.reworded(reason) for reason in result.degeneracies],
-            "n_iter": result.n_iter,
-            "n_starts": result.n_starts,
-            "n_best": result.n_best,
-            "columns": model.columns_,
-            "levels": model.levels_,
-            "set_aside": self.dataset.set_aside,
-            "params": model.params_,
-        }
+        model = self.model
+        more = {"covariance_type": model.covariance_type, "columns": model.columns_}
+        more["levels"] = model.levels_
         if predictors := getattr(model, "predictors_", None):
-            found["predictors"] = predictors
-        if self.selection:
-            found["selection"] = [
-                record | {"reason": self.voice.reworded(record["reason"] or "")}
-                for record in self.selection.records
-            ]
-        return json.dumps(_plain(found), allow_nan=False)
+            more["predictors"] = predictors
+        return json_of(model, self.dataset, self.selection, self.voice, more)
+
+
+def json_of(
+    model: Any, dataset: Dataset, selection: Selection | None, voice: Voice, more: dict[str, Any]
+) -> str:
+    result = model.result_
+    found = {
+        "n_rows": dataset.table.n_rows,
+        "total_weight": model.n_rows_,
+        "n_components": model.n_components,
+        "loglik": model.loglik_,
+        "n_parameters": model.n_parameters_,
+        "bic": criteria.bic(model.loglik_, model.n_parameters_, model.n_rows_),
+        "aic": criteria.aic(model.loglik_, model.n_parameters_),
+        "converged": model.converged_,
+        "status": result.status,
+        "degeneracies": [voice.reworded(reason) for reason in result.degeneracies],
+        "n_iter": result.n_iter,
+        "n_starts": result.n_starts,
+        "n_best": result.n_best,
+        **more,
+        "set_aside": dataset.set_aside,
+        "params": model.params_,
+    }
+    if selection:
+        found["selection"] = [
+            record | {"reason": voice.reworded(record["reason"] or "")}
+            for record in selection.records
+        ]
+    return json.dumps(_plain(found), allow_nan=False)
 
 
 def fit(

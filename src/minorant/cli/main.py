@@ -27,7 +27,11 @@ Model = Annotated[str, typer.Argument(metavar="MODEL", help="A file written by f
 Output = Annotated[
     str, _text("FILE", "A .csv, .tsv or .parquet file.  [default: stdout]", "-o", "--output")
 ]
-Groups = Annotated[str | None, _text("COL", "The column that tells the sequences of an HMM apart.")]
+Groups = Annotated[str | None, _text("COL", "The column that tells the sequences apart.")]
+Columns = Annotated[str | None, _text("A,B", "The columns to fit.  [default: all]")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Save = Annotated[str | None, _text("FILE", "Write the model, for the other commands.")]
+_K = "-k", "--components"
 Seed = Annotated[int | None, typer.Option(min=0, metavar="N", help="Makes the draws repeatable.")]
 Separator = Annotated[str | None, _text("CHAR", "Between cells, such as ; or tab.")]
 Decimal = Annotated[str | None, _text("CHAR", "The decimal mark: . or ,")]
@@ -80,9 +84,9 @@ def fit(
     data: Data,
     k: Annotated[
         str,
-        _text("K", "A number of classes, or a range to try.  [default: 1:9]", "-k", "--components"),
+        _text("K", "A number of classes, or a range to try.  [default: 1:9]", *_K),
     ] = "1:9",
-    columns: Annotated[str | None, _text("A,B", "The columns to fit.  [default: all]")] = None,
+    columns: Columns = None,
     family: Annotated[
         list[str] | None,
         _text(
@@ -117,12 +121,12 @@ def fit(
         bool, typer.Option("--prior", help="A MAP fit, for few rows with many columns.")
     ] = False,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed of the search.")] = 0,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: Json = False,
     report: Annotated[str | None, _text("FILE", "Write an HTML page about the fit.")] = None,
     assignments: Annotated[
         str | None, _text("FILE", "Write the rows with their classes: .csv, .tsv or .parquet.")
     ] = None,
-    save: Annotated[str | None, _text("FILE", "Write the model, for the other commands.")] = None,
+    save: Save = None,
     separator: Separator = None,
     decimal: Decimal = None,
     header: Header = None,
@@ -151,6 +155,55 @@ def fit(
                 page_path.write_text(page.report(fitted, data), encoding="utf-8")
         print(fitted.as_json() if as_json else fitted.as_text())
     raise typer.Exit(0 if fitted.model.converged_ else FAILED_FIT)
+
+
+@app.command()
+def factors(
+    context: typer.Context,
+    data: Data,
+    k: Annotated[str, _text("K", "A number of factors, or a range.  [default: 1:5]", *_K)] = "1:5",
+    columns: Columns = None,
+    noise: Annotated[str, _text("NAME", "diagonal (the default) or isotropic.")] = "diagonal",
+    rotation: Annotated[str | None, _text("NAME", "varimax.  [default: none]")] = None,
+    weights: Annotated[str | None, _text("COL", "How often each row occurs.")] = None,
+    as_json: Json = False,
+    scores: Annotated[str | None, _text("FILE", "Write the rows with their factors.")] = None,
+    save: Save = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    header: Header = None,
+    encoding: Encoding = None,
+) -> None:
+    """Fit a factor analysis, or probabilistic PCA."""
+    _fit_continuous(context, minorant.FactorAnalysis(noise=noise, rotation=rotation))
+
+
+@app.command()
+def states(
+    context: typer.Context,
+    data: Data,
+    k: Annotated[str, _text("K", "The state's size, or a range.  [default: 1:3]", *_K)] = "1:3",
+    columns: Columns = None,
+    noise: Annotated[str, _text("NAME", "full (the default) or diagonal.")] = "full",
+    groups: Groups = None,
+    as_json: Json = False,
+    scores: Annotated[str | None, _text("FILE", "Write the rows with smoothed states.")] = None,
+    save: Save = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    header: Header = None,
+    encoding: Encoding = None,
+) -> None:
+    """Fit a linear Gaussian state-space model."""
+    _fit_continuous(context, minorant.StateSpace(noise=noise))
+
+
+def _fit_continuous(context: typer.Context, model: Any) -> None:
+    with reporting() as voice:
+        from minorant.cli import continuous
+
+        model = continuous.run(model, context.params, _layout(context), voice)
+    raise typer.Exit(0 if model.converged_ else FAILED_FIT)
 
 
 @app.command()
