@@ -18,4 +18,4 @@ def icl(loglik: float, n_parameters: int, n_rows: float, doubt: float) -> float:
 
 def relative_entropy(entropy: float, n_rows: float, n_components: int) -> float:
     """1 if every row's class is certain, and 0 if all classes are equally likely for all rows."""
-    return 1 - entropy / (n_rows * math.log(n_components)) if n_components > 1 else 1.0
+    return 1 - entropy / (n_rows * math.log(max(n_components, 2)))

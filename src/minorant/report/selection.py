@@ -38,7 +38,8 @@ def selection_table(
         table.append([str(record["n_components"]), *options, *figures, record["status"]])
     shown = f"The best {n_shown} of {len(records)}" if len(records) > n_shown else len(records)
     title = f"{shown} models by {label} (lower is better; regular fits come first)"
-    return title, table
+    filled = [j for j in range(len(table[0])) if any(row[j] for row in table[1:])]
+    return title, [[row[j] for j in filled] for row in table]
 
 
 def summarize_selection(records: Sequence[Record], criterion: str, n_shown: int) -> Text:
