@@ -202,12 +202,20 @@ class MixtureModel:
             stats.family
         )
 
-    def halve_step(
+    @cached_property
+    def _takes_newton_steps(self) -> bool:
+        blank = self.blank()
+        return bool(self.family.halve(blank, blank) | self.membership.halve(blank, blank))
+
+    @property
+    def halve_step(self) -> Callable[..., Params | None] | None:
+        return self._halved if self._takes_newton_steps else None
+
+    def _halved(
         self, params: Params, stats: MixtureStats, moved: Params, moved_stats: MixtureStats
     ) -> Params | None:
         """Each mixture of a stack is judged alone: the sum could hide its fall."""
-        if not (halved := self.family.halve(params, moved) | self.membership.halve(params, moved)):
-            return None
+        halved = self.family.halve(params, moved) | self.membership.halve(params, moved)
         before = stats.logliks + self.log_priors(params)
         gains = moved_stats.logliks + self.log_priors(moved) - before
         kept = list(map(holds_up, before.tolist(), gains.tolist()))
