@@ -21,8 +21,9 @@ _STEP = 3e-5  # of a difference, in units
 _NARROW = 200.0  # a component this much narrower than a unit needs steps of its own
 _RANGE = 1e6  # a positive entry stays within this factor of its value for all the data
 _SMOOTHING = 1e-3  # of a start's weight is spread over all knots
-_START_STEPS = 40
+_START_STEPS, _START_GAIN = 40, 1e-3  # a start is good once a step would gain a cell so little
 _COLLAPSED = 1e-3  # of the variance of all the data
+_RUNGS = np.append(0.0, np.outer(4.0 ** -np.arange(1, 13), [1, -1]))  # moves, in units
 
 
 class Cells(NamedTuple):
@@ -33,7 +34,7 @@ class Cells(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Custom(Stepped):
-    """Independent columns with any smooth log-density. Each of its parameters is an entry (K, d).
+    """Independent columns with any log-density. Each of its parameters is an entry (K, d).
 
     `log_prob` is a SciPy distribution, or a function `log_prob(x, **parameters)` that broadcasts.
     A function also needs `start`, a rough value of each parameter, and `domains` for those that
@@ -167,7 +168,47 @@ class Custom(Stepped):
         places = (lines * _N_KNOTS + encoded.nearest).ravel()
         by_knot = np.bincount(places, weights.ravel(), lines.size * _N_KNOTS)
         sums = self._differences(prepared, encoded.values, weights, memo)
+        if self._kinked is not None:
+            sums["rungs"] = self._along(self._kinked, prepared, encoded.values, weights, _RUNGS)
         return sums | {"by_knot": by_knot.reshape(len(resp), -1, _N_KNOTS)}
+
+    @cached_property
+    def _kinked(self) -> int | None:
+        """The real entry, if any, in which the density has a corner, as Laplace's has.
+
+        Its curvature then depends on the step that measures it, and Newton's method is of no use.
+        """
+        for i, entry in enumerate(self.entries):
+            if isinstance(entry.constraint, Real) and self.knots is not None:
+                moves = np.outer([1e-4, 0.1], [-1, 0, 1]).ravel()
+                values = self._along(i, self.blank(1), self.knots, np.ones((1, 1, 1)), moves)
+                short, long = abs(np.diff(values.reshape(-1, 2, 3), 2))[..., 0].T / [[1e-8], [1e-2]]
+                if ((short < long / 20) | (short > 20 * long)).any():
+                    return i
+        return None
+
+    def _along(self, i: int, params: Params, values: Array, weights: Array, moves: Array) -> Array:
+        """(C, d, moves): Q after each move of entry `i`."""
+        name = self.entries[i].name
+        each = (params | {name: params[name] + move * self.units[:, i]} for move in moves)
+        logs = (np.where(weights > 0, self._log_probs(moved, values), 0.0) for moved in each)
+        return np.stack([(weights * own).sum(axis=-1) for own in logs], axis=-1)
+
+    def _derivatives(self, stats: Statistics) -> tuple[Array, Array]:
+        """An entry with a corner is left out of the others' step."""
+        gradient, hessian = super()._derivatives(stats)
+        if self._kinked is None:
+            return gradient, hessian
+        is_smooth = np.arange(len(self.entries)) != self._kinked
+        hessian = hessian * np.outer(is_smooth, is_smooth)
+        hessian[..., self._kinked, self._kinked] = -stats.sums["by_knot"].sum(axis=-1)
+        return gradient, hessian
+
+    def update(self, stats: Statistics) -> Params:
+        if self._kinked is None:
+            return super().update(stats)
+        name, moves = self.entries[self._kinked].name, _RUNGS[stats.sums["rungs"].argmax(axis=-1)]
+        return super().update(stats) | {name: stats.at[name] + moves * self.units[:, self._kinked]}
 
     def _differences(self, params: Params, values: Array, weights: Array, logs: Array) -> Params:
         """Q, its gradient and its Hessian, for cells with `weights` and `logs` (C, d, B)."""
@@ -200,18 +241,20 @@ class Custom(Stepped):
     def _fit_knots(self, weights: Array) -> Params:
         """The entries that best fit the knots with `weights` (C, d, knots)."""
         free, shares = self._free(self.blank(len(weights))), np.ones((*weights.shape[:2], 1))
+        active = np.arange(len(weights))
         for _ in range(_START_STEPS):
-            params = self._from_free(free)
-            sums = self._differences(
-                params, self.knots, weights, self._log_probs(params, self.knots)
-            )
-            local = Quadratic.of(free, sums["gradient"], sums["hessian"])
-            step = shares * (local.peak_within(*self._limits()) - free)
-            if abs(step).max() < 1e-3:
+            at, own = free[active], weights[active]
+            params = self._from_free(at)
+            sums = self._differences(params, self.knots, own, self._log_probs(params, self.knots))
+            local = Quadratic.of(at, sums["gradient"], sums["hessian"])
+            step = shares[active] * (local.peak_within(*self._limits()) - at)
+            moved = self._log_probs(self._from_free(at + step), self.knots)
+            rose = ((own * moved).sum(axis=-1) >= sums["value"])[..., None]
+            free[active] = np.where(rose, at + step, at)
+            shares[active] = np.where(rose, 1.0, shares[active] / 2)
+            promised = np.vecdot(step, local.gradient) / own.sum(axis=-1)
+            if not len(active := active[(promised > _START_GAIN).any(axis=1)]):
                 break
-            moved = self._log_probs(self._from_free(free + step), self.knots)
-            rose = ((weights * moved).sum(axis=-1) >= sums["value"])[..., None]
-            free, shares = np.where(rose, free + step, free), np.where(rose, 1.0, shares / 2)
         return self._from_free(free)
 
     def first_update(self, stats: Statistics) -> Params:
