@@ -206,6 +206,10 @@ def test_a_parameter_that_runs_to_infinity_gets_there_quickly(family, limit, dra
     assert model.converged_
     assert model.n_iter_ < 40
     assert model.loglik_ == pytest.approx(mn.Mixture(1, limit).fit(X).loglik_, abs=1e-4)
+    with pytest.warns(mn.IdentifiabilityWarning, match=r"boundary.*: (df|sizes)\[0"):
+        errors = model.infer(X).se
+    variances = X.mean() if limit == "poisson" else X.var(axis=0)
+    assert_allclose(errors["means"].ravel(), np.sqrt(variances / len(X)), rtol=1e-3)
 
 
 # The rest of the library.
@@ -288,6 +292,14 @@ def test_a_frozen_or_discrete_scipy_distribution_makes_a_family():
         assert ours.loglik_ == pytest.approx(theirs.loglik_, abs=1e-4)
         assert ours.n_parameters_ == theirs.n_parameters_
         assert pickle.loads(pickle.dumps(ours)).score(X) == ours.score(X)
+
+
+def test_a_density_with_a_corner_reaches_its_maximum_in_few_passes():
+    x = np.random.default_rng(0).laplace(3, 2, 201)
+    model = mn.Mixture(1, fam.Custom(stats.laplace)).fit(x)
+    assert model.result_.n_passes < 50
+    assert model.loc_.item() == pytest.approx(np.median(x), abs=1e-4)
+    assert model.scale_.item() == pytest.approx(abs(x - np.median(x)).mean(), rel=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -180,6 +180,23 @@ def test_states_beyond_the_columns_do_not_grow_around_a_held_first_state():
     assert model.score_samples(flow)[0] < -np.log(flow.diff().std(ddof=0))
 
 
+def test_a_first_state_that_is_nearly_known_does_not_seem_to_settle_the_scale():
+    model = mn.StateSpace(n_init=1).fit(flow := load("nile").flow)
+    with pytest.warns(mn.IdentifiabilityWarning, match="Not identified.*: observation"):
+        errors = model.infer(flow).se
+    assert np.isnan([errors["observation"], errors["state_covariance"]]).all()
+    assert np.isfinite([errors["transition"], errors["observation_covariance"]]).all()
+
+
+def test_sandwich_errors_agree_with_the_observed_ones_where_the_model_holds():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=5000).cumsum() + rng.normal(size=5000)
+    model = mn.StateSpace(fixed=list(LEVEL), n_init=1).fit(y, start=LEVEL)
+    observed, sandwich = (model.infer(y, kind=kind).se for kind in ("observed", "sandwich"))
+    for name in "state_covariance", "observation_covariance":
+        assert sandwich[name] == pytest.approx(observed[name], rel=0.1)
+
+
 def test_a_steep_trend_does_not_hide_small_noise():
     y = 1e4 * np.arange(300) + np.random.default_rng(0).normal(size=300)
     known = {

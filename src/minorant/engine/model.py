@@ -33,6 +33,8 @@ class Model(Protocol):
     - `degeneracies(params, stats, data) -> list[str]`: why a maximum is not to be trusted.
     - `divergences(params, stats, data) -> list[str]`: why the supremum lies at infinity, as under
       separation. Such a fit is degenerate too, but does not lose to a lower maximum.
+    - `unidentified(params, masks) -> (entries,)`: those that no data could determine, beside what
+      `infer` finds for itself.
     - `m_step_is_numerical`: if true, `fixed=` climbs Q directly and skips the free M-step.
     - `additive`: if true, the statistics and log-likelihood of rows are the sums over any parts of
       them, so `data` may be a scan, a large map or a Dask collection. `e_step` then gets chunks.

@@ -59,6 +59,10 @@ def _leaf_on_boundary(
         # On a half-line nothing is near or far, so the entry may simply have no effect.
         if mask.flat[i] and np.isinf(upper - lower):
             mask.flat[i] = any(loses(moved(i, 10.0**power)) for power in (2, 8, 32, 128, 256))
+    if np.isfinite(lower) and np.isinf(upper):  # the far end is a bound too, as for a t's df
+        for i in np.flatnonzero(is_free & ~mask):
+            if not loses(moved(i, 1e3)):
+                mask.flat[i] = any(loses(moved(i, 10.0**-power)) for power in (2, 8, 16))
     if is_simplex:
         alone = (is_free & ~mask).sum(axis=-1, keepdims=True) == 1
         mask |= is_free & alone & mask.any(axis=-1, keepdims=True)

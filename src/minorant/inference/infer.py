@@ -114,6 +114,8 @@ def _infer(
         # Refits keep whatever the M-step keeps, so they need no declaration.
         nowhere = np.zeros(len(surface.jacobian), dtype=bool)
         found, rate = Information(np.empty((0, 0)), 0.0, nowhere, nowhere, nowhere), np.nan
+    if hasattr(model, "unidentified"):
+        found = found._replace(flat=found.flat | model.unidentified(params, held(model)))
     _warn_off_maximum(max(gain, found.gain_left), found)
 
     refits, failures = None, dict[str, int]()

@@ -86,20 +86,32 @@ class ContinuousModel:
 
     def count_parameters(self, params: Params, masks: Params) -> int:
         """The free entries, less the changes of basis that leave the fixed ones as they are."""
-        directions = self.symmetries(params)
-        moves = [
-            np.concatenate([[0.0], *(direction[name][mask] for name, mask in masks.items())])
-            for direction in directions
+        moves, is_held = self._moves(params, masks)
+        n_open = len(moves) - _rank(moves[:, is_held])
+        return Layout(params, self.constraints, masks).size - n_open
+
+    def unidentified(self, params: Params, masks: Params) -> Array:
+        """Over the entries end to end: those that such a change of basis would move."""
+        moves, is_held = self._moves(params, masks)
+        n_barred = _rank(barred := moves[:, is_held])
+        return np.array([_rank(np.column_stack([barred, own])) > n_barred for own in moves.T])
+
+    def _moves(self, params: Params, masks: Params) -> tuple[Array, Array]:
+        """The `symmetries` as a matrix (directions, entries), and which entries are held."""
+        is_held = np.concatenate(
+            [np.resize(masks.get(n, False), v.size) for n, v in params.items()]
+        )
+        lines = [
+            np.concatenate([d[name] for name in params], None) for d in self.symmetries(params)
         ]
-        n_barred = _rank(np.array(moves)) if moves else 0
-        return Layout(params, self.constraints, masks).size - len(directions) + n_barred
+        return np.reshape(lines, (-1, len(is_held))), is_held
 
 
 def _rank(matrix: Array) -> int:
     """Whatever the scales of its rows and columns."""
     for axis in 0, 1:
-        matrix = matrix / (abs(matrix).max(axis=axis, keepdims=True) + 1e-300)
-    return int(np.linalg.matrix_rank(matrix, tol=1e-9))
+        matrix = matrix / (abs(matrix).max(axis=axis, keepdims=True, initial=0.0) + 1e-300)
+    return int(np.linalg.matrix_rank(matrix, tol=1e-9)) if matrix.size else 0
 
 
 class Restriction(NamedTuple):

@@ -225,6 +225,13 @@ class StateSpaceModel(ContinuousModel):
             gradient[covariance] = 0.5 * precision @ excess @ precision
         return gradient
 
+    def row_loglik(self, params: Params, data: Rows) -> Array:
+        """Given the rows before, so that the rows' scores are uncorrelated."""
+        return data.blocks.collect(lambda series: Sweep(params, series).row_loglik)
+
+    def row_weights(self, data: Rows) -> Array:
+        return data.blocks.collect(lambda series: series.weights)
+
     def resample(self, data: Rows, rng: np.random.Generator) -> Rows:
         return self.rows(data.source.resample(rng), keep=True)
 
