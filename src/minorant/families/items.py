@@ -92,7 +92,7 @@ class Items(RatioFamily):
         return np.ascontiguousarray(logs.reshape(len(logs), -1))
 
     def _table(self, encoded: Packed) -> Array:
-        n_lines = 1 + self.cells.size + len(encoded.pairs) + len(encoded.codes)
+        n_lines = 1 + self.cells.size + len(encoded.pairs) + lookup.RUN
         return _scratch(n_lines, lookup.LANES)
 
     def log_density(self, prepared: Array, encoded: Packed, out: Array) -> None:

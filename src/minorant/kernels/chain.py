@@ -23,7 +23,7 @@ _TRUSTED = 1e-75  # beside this, faint terms are lost in rounding
 _LOW = 1e-40  # below this, predictions are scaled up
 _LOG_ROUNDING = -40.0
 
-# Up to four states fill one vector, and a copy of a sweep that knows so has no inner loops.
+# Few states fill a vector or two, and a copy of a sweep that knows so has no inner loops.
 _inlined = numba.njit(inline="always")
 
 
@@ -112,6 +112,8 @@ def forward(trellis: Trellis, moves: Moves, start: int, stop: int, logliks: np.n
     """Fill `ahead` and `lifts`, and add to `logliks` (S,) all but the peaks."""
     if trellis.odds.shape[2] == LANES:
         _forward(trellis, moves, start, stop, logliks, LANES)
+    elif trellis.odds.shape[2] == 2 * LANES:
+        _forward(trellis, moves, start, stop, logliks, 2 * LANES)
     else:
         _forward(trellis, moves, start, stop, logliks, trellis.odds.shape[2])
 

@@ -3,16 +3,17 @@
 A table has one line for each of: nothing (line 0), the m levels of all items (lines 1 to m), and
 E combinations. Combination e is line 1 + m + e, and joins the two earlier lines `pairs[e]`. The
 `codes` (B, G) of a row name one line for each of G groups of items. `table` is work space of
-1 + m + E + B lines of `LANES` components; the last B turn rows into columns and back.
+1 + m + E + `RUN` lines of `LANES` components; the last ones turn rows into columns and back.
 """
 
 import numpy as np
 
 from minorant.kernels.jit import kernel
-from minorant.kernels.simd import MEDIUM, load, splat, store
+from minorant.kernels.simd import MEDIUM, WIDE, load, splat, store, transposed
 
 LANES = MEDIUM
-_MAX_SCANNED = 32  # levels; up to here, vectors of comparisons beat a binary search
+RUN = WIDE  # rows; it divides B
+_TILE = 4  # rows, and components, that are turned at a time
 
 
 @kernel
@@ -33,13 +34,16 @@ def pack(
     n_unknown = 0
     for j in range(x.shape[0]):
         size, group, place = sizes[j], groups[j], places[j]
+        least, is_run = cells[j, 0], True  # as 0, 1, 2 are, which need no search
+        for digit in range(size):
+            is_run &= cells[j, digit] == least + digit
         for row in range(x.shape[1]):
             digits[row] = -1 if x[j, row] == x[j, row] else size
-        if size <= _MAX_SCANNED:
-            for digit in range(size):
-                cell = cells[j, digit]
-                for row in range(x.shape[1]):
-                    digits[row] = digit if x[j, row] == cell else digits[row]
+        if is_run:
+            for row in range(x.shape[1]):
+                offset = x[j, row] - least
+                guess = np.int32(offset if (offset > 0) & (offset < size) else 0.0)
+                digits[row] = guess if x[j, row] == least + guess else digits[row]
         else:
             for row in range(x.shape[1]):
                 digit, span = 0, size
@@ -71,17 +75,27 @@ def look_up(
         for e in range(len(pairs)):
             joined = load(table, (pairs[e, 0], 0), LANES) + load(table, (pairs[e, 1], 0), LANES)
             store(table, (1 + m + e, 0), joined)
-        for row in range(0, n_rows, 2):
-            even = odd = splat(0.0, LANES)
-            for g in range(n_groups):
-                even += load(table, (codes[row, g], 0), LANES)
-                odd += load(table, (codes[row + 1, g], 0), LANES)
-            store(table, (turned + row, 0), even)
-            store(table, (turned + row + 1, 0), odd)
-        by_row = table[turned:]
-        for k in range(width):
-            for row in range(n_rows):
-                out[first + k, row] = by_row[row, k]
+        last = first + width - 1
+        for row in range(0, n_rows, _TILE):
+            for i in range(0, _TILE, 2):
+                even = odd = splat(0.0, LANES)
+                for g in range(n_groups):
+                    even += load(table, (codes[row + i, g], 0), LANES)
+                    odd += load(table, (codes[row + i + 1, g], 0), LANES)
+                store(table, (turned + i, 0), even)
+                store(table, (turned + i + 1, 0), odd)
+            for k in range(0, width, _TILE):
+                a, b, c, d = transposed(
+                    load(table, (turned, k), _TILE),
+                    load(table, (turned + 1, k), _TILE),
+                    load(table, (turned + 2, k), _TILE),
+                    load(table, (turned + 3, k), _TILE),
+                )
+                # The padding lands on the last component, whose own line comes after it.
+                store(out, (min(first + k + 3, last), row), d)
+                store(out, (min(first + k + 2, last), row), c)
+                store(out, (min(first + k + 1, last), row), b)
+                store(out, (first + k, row), a)
 
 
 @kernel
@@ -92,19 +106,29 @@ def tally(
     n_components, m = sums.shape
     n_rows, n_groups = codes.shape
     turned = 1 + m + len(pairs)
-    by_row = table[turned:]
     for first in range(0, n_components, LANES):
         width = min(LANES, n_components - first)
-        for line in range(turned + n_rows * (width < LANES)):
+        for line in range(turned + RUN):
             store(table, (line, 0), splat(0.0, LANES))
-        for k in range(width):
-            for row in range(n_rows):
-                by_row[row, k] = resp[first + k, row]
-        for row in range(n_rows):
-            share = load(by_row, (row, 0), LANES)
-            for g in range(n_groups):
-                at = (codes[row, g], 0)
-                store(table, at, load(table, at, LANES) + share)
+        last = first + width - 1
+        for start in range(0, n_rows, RUN):
+            for k in range(0, width, _TILE):
+                for i in range(0, RUN, _TILE):
+                    a, b, c, d = transposed(
+                        load(resp, (first + k, start + i), _TILE),
+                        load(resp, (min(first + k + 1, last), start + i), _TILE),
+                        load(resp, (min(first + k + 2, last), start + i), _TILE),
+                        load(resp, (min(first + k + 3, last), start + i), _TILE),
+                    )
+                    store(table, (turned + i, k), a)
+                    store(table, (turned + i + 1, k), b)
+                    store(table, (turned + i + 2, k), c)
+                    store(table, (turned + i + 3, k), d)
+            for i in range(RUN):
+                share = load(table, (turned + i, 0), LANES)
+                for g in range(n_groups):
+                    at = (codes[start + i, g], 0)
+                    store(table, at, load(table, at, LANES) + share)
         for e in range(len(pairs) - 1, -1, -1):
             share = load(table, (1 + m + e, 0), LANES)
             for side in range(2):
