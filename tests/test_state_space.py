@@ -197,6 +197,16 @@ def test_sandwich_errors_agree_with_the_observed_ones_where_the_model_holds():
         assert sandwich[name] == pytest.approx(observed[name], rel=0.1)
 
 
+def test_a_local_linear_trend_converges_without_a_known_first_state():
+    rng = np.random.default_rng(0)
+    y = rng.normal(0.1, 1, 200).cumsum() + 0.3 * rng.normal(size=200)
+    known = {"transition": [[1, 1], [0, 1]], "observation": [[1, 0]]}
+    model = mn.StateSpace(2, fixed=list(known), n_init=1).fit(y, start=known)
+    assert model.converged_
+    assert model.result_.n_passes < 1000
+    assert model.state_covariance_[0, 0] == pytest.approx(1, abs=0.3)
+
+
 def test_a_steep_trend_does_not_hide_small_noise():
     y = 1e4 * np.arange(300) + np.random.default_rng(0).normal(size=300)
     known = {

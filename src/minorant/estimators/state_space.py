@@ -26,6 +26,8 @@ from minorant.report.latent import plot_signal
 from minorant.report.profiles import Line
 from minorant.report.summary import Description
 
+_PATIENCE = 300  # steps
+
 
 class Forecast(NamedTuple):
     """Of the next rows: each (steps, p), and `covariances` (steps, p, p).
@@ -110,10 +112,16 @@ class StateSpace(Sequential, ContinuousEstimator):
         return self
 
     def _fit_table(self, table: Any, start: Params, also: Restriction = UNRESTRICTED) -> None:
-        """From few sequences, the first state may shrink onto the first row without bound."""
-        super()._fit_table(table, start, also)
+        """From few sequences, the first state may shrink onto the first row without bound.
+
+        EM may take very long to get there, so a search that is slow is given up too.
+        """
+        check_count("n_components", self.n_components)
         name = "initial_covariance"
-        if self.result_.degeneracies and name not in self._masks:
+        may_crawl = len(table.firsts) <= self.n_components and name not in start and self.tol != 0
+        super()._fit_table(table, start, also._replace(max_iter=_PATIENCE) if may_crawl else also)
+        has_crawled = may_crawl and not self.converged_ and self.n_iter_ < self.max_iter
+        if (self.result_.degeneracies or has_crawled) and name not in self._masks:
             wide = wide_first_state(self._model, table, self._model.read(start), not self._masks)
             super()._fit_table(table, start, wide)
             self._notices = [f"the data cannot determine {name}, which is held at a wide value"]

@@ -3,6 +3,7 @@
 Their latent space has no fixed basis, so some changes of the parameters leave the likelihood alone.
 """
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -115,10 +116,11 @@ def _rank(matrix: Array) -> int:
 
 
 class Restriction(NamedTuple):
-    """Entries that a fit holds beside the user's, and how to give a start their values."""
+    """Entries that a fit holds beside the user's, how a start gets them, and a limit on steps."""
 
     masks: Params
     impose: Callable[[Params], Params]
+    max_iter: int = sys.maxsize
 
 
 UNRESTRICTED = Restriction({}, dict)
@@ -138,7 +140,8 @@ def best_of_starts(
     It gives up if the first two both collapse.
     """
     unit = data.source.unit_weight
-    settings = replace(settings, tol=settings.tol * min(unit, 1.0))
+    max_iter = min(settings.max_iter, held.max_iter)
+    settings = replace(settings, tol=settings.tol * min(unit, 1.0), max_iter=max_iter)
     stepper = model.stepper(held.masks, settings.accelerate)
     contest = Contest(stepper, data, unit)
     with contest.keeping_best():
