@@ -1,19 +1,14 @@
-"""Baum–Welch, Viterbi and scoring against hmmlearn and dynamax, on one thread and in float64.
+"""Baum–Welch, Viterbi and scoring against hmmlearn and dynamax, in float64 and default threads.
 
 dynamax is timed on its compiled E-step alone, which favours it.
 """
 
 import logging
-import os
-
-os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
-os.environ["JAX_ENABLE_X64"] = "1"
 
 import jax
 import numpy as np
 from dynamax.hidden_markov_model import hmm_smoother
 from hmmlearn import hmm
-from threadpoolctl import threadpool_limits
 from timing import check_agreement, geometric_mean, print_table, seconds, seconds_per_iteration
 
 import minorant as mn
@@ -47,7 +42,7 @@ class Case:
         X, _ = mn.HMM.from_params(self.params).sample(n_sequences * length, random_state=0)
         self.X = X if family == "gaussian" else X.astype(int)
 
-    def ours(self, n_iter, n_jobs=1):
+    def ours(self, n_iter, n_jobs=None):
         options = {"tol": 0, "max_iter": n_iter, "accelerate": False, "n_jobs": n_jobs}
         model = mn.HMM(self.size, self.family, covariance_type="diag", verbose=0, **options)
         return model.fit(self.X, lengths=self.lengths, start=self.params)
@@ -81,9 +76,9 @@ class Case:
 
 
 def iteration(case):
-    """Seconds for minorant, the same on all cores, and the peers."""
-    ours, _ = seconds_per_iteration(case.ours, 1, 7, repeats=3)
-    threaded, _ = seconds_per_iteration(lambda n: case.ours(n, None), 1, 7, repeats=2)
+    """Seconds for minorant, the same on one thread, and the peers."""
+    ours, _ = seconds_per_iteration(case.ours, 1, 11)
+    alone, _ = seconds_per_iteration(lambda n: case.ours(n, 1), 1, 11)
     scaling, fitted = seconds_per_iteration(
         lambda n: case.hmmlearn("scaling", n).fit(case.X, case.lengths), 1, 2, repeats=2
     )
@@ -97,7 +92,7 @@ def iteration(case):
     )
     dynamax, (logliks, *_) = seconds(case.dynamax(), repeats=3)
     check_agreement(case.ours(0).loglik_, float(logliks.sum()), "dynamax")
-    return ours, threaded, 10 * logs, scaling, dynamax
+    return ours, alone, 10 * logs, scaling, dynamax
 
 
 def inference(case):
@@ -115,17 +110,17 @@ def inference(case):
 
 def main():
     logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+    jax.config.update("jax_enable_x64", True)
     rows = []
-    with threadpool_limits(1):
-        for case in (Case(*shape) for shape in CASES):
-            times, (our_viterbi, viterbi, our_score, score) = iteration(case), inference(case)
-            ratios = min(times[2:]) / times[0], viterbi / our_viterbi, score / our_score
-            rows.append([case.label, *(1e3 * time for time in times), *ratios])
+    for case in (Case(*shape) for shape in CASES):
+        times, (our_viterbi, viterbi, our_score, score) = iteration(case), inference(case)
+        ratios = min(times[2:]) / times[0], viterbi / our_viterbi, score / our_score
+        rows.append([case.label, *(1e3 * time for time in times), *ratios])
     means = [geometric_mean([row[j] for row in rows]) for j in (-3, -2, -1)]
     print_table(
         "Hidden Markov models: ms an iteration, and speed against the best peer or hmmlearn",
         [
-            *("", "minorant", "all cores", "hmmlearn", "scaling", "dynamax"),
+            *("", "minorant", "one thread", "hmmlearn", "scaling", "dynamax"),
             *("iteration ×", "Viterbi ×", "score ×"),
         ],
         [*rows, ["geometric mean", *[None] * 5, *means]],

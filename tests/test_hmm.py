@@ -165,6 +165,13 @@ def test_regimes_that_differ_only_in_variance():
     assert_allclose(np.sort(mn.HMM(2).fit(x).covariances_.ravel()), [1, 6.25], rtol=0.15)
 
 
+@pytest.mark.parametrize("stray", [-1, 0.5, 3, 1e300])
+def test_a_symbol_outside_a_run_of_codes_is_refused(stray):
+    model = mn.HMM(1, "categorical").fit([0, 1, 2, 1])
+    with pytest.raises(ValueError, match="row 1"):
+        model.score([0, stray, 2])
+
+
 def test_states_can_outnumber_the_symbols():
     model = mn.HMM(3, "categorical").fit(np.tile([0, 0, 1], 40))
     assert model.loglik_ == pytest.approx(0, abs=1e-3)
@@ -174,6 +181,14 @@ def test_a_brief_regime_in_a_long_series_is_found():
     x, states = regimes(30_000)
     x[11_111:11_161] += 30 - 3 * states[11_111:11_161]
     assert_allclose(mn.HMM(3).fit(x).means_.ravel(), [0, 3, 30], atol=0.4)
+
+
+def test_faint_regimes_that_only_the_whole_series_shows_are_found():
+    slow = {"transmat": [[0.9998, 0.0002], [0.0002, 0.9998]], "means": [0, 0.15]}
+    truth = mn.HMM.from_params(PARAMS | slow | {"variances": [1, 1]})
+    x, _ = truth.sample(60_000, random_state=1)
+    pair, ids = np.column_stack(np.split(x, 2)).ravel(), np.arange(len(x)) % 2
+    assert mn.HMM(2).fit(pair, groups=ids).loglik_ > truth.score(pair, groups=ids) * len(x)
 
 
 def mixed_frame(n):

@@ -25,6 +25,7 @@ from minorant.params.trees import Array, Params, take
 # EM never leaves a 0, and a fit must not call new data impossible. Only a start can ask for a 0.
 _LEAST_PROBABILITY = 1e-30
 _LEAST_COUNT = 1e-200
+_SPARE = 0.02  # of a start's probability, which is spread evenly
 _SQUARINGS = 60  # 2⁶⁰ steps stand for ever, and are too few for the least probability to matter
 
 
@@ -59,10 +60,10 @@ class Chain(Membership):
     def _from_rows(self, rows: Array) -> Array:
         return rows
 
-    def start_from(self, sums: Params) -> Params:
+    def start_from(self, sums: Params, spare: float = _SPARE) -> Params:
         size = sums["pairs"].shape[1]
         starts, pairs = sums["starts"].reshape(-1, size), sums["pairs"].reshape(-1, size, size)
-        return self._near(_loosened(starts, 0.5), _loosened(pairs))
+        return self._near(_loosened(starts, 0.5), _loosened(pairs, spare))
 
     def restricted(self, params: Params, kept: Array) -> Params:
         """The chains on the states `kept` (M, L) of a stack, in that order."""
@@ -254,7 +255,7 @@ def _normalized(shares: Array) -> Array:
     return shares / shares.sum(axis=-1, keepdims=True)
 
 
-def _loosened(counts: Array, spare: float = 0.02) -> Array:
+def _loosened(counts: Array, spare: float = _SPARE) -> Array:
     """Probabilities much like `counts` (..., K), from which EM can still reach any others."""
     return (1 - spare) * _normalized(counts + _LEAST_COUNT) + spare / counts.shape[-1]
 

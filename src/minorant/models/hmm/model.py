@@ -13,6 +13,7 @@ from minorant.data.table import add_trees
 from minorant.kernels.memory import Scratch
 from minorant.kernels.trellis import Moves
 from minorant.models.hmm.chain import Chain
+from minorant.models.hmm.coarse import coarse_start
 from minorant.models.hmm.partitions import SequencePartitioner
 from minorant.models.hmm.sweeps import Course, Piece, Sweeps
 from minorant.models.mixture.model import (
@@ -23,6 +24,7 @@ from minorant.models.mixture.model import (
     Prepared,
     Rows,
 )
+from minorant.params.layout import first_violation
 from minorant.params.trees import Array, Params, from_leaves, leaves, take
 
 _UNVISITED = 1e-150  # a count
@@ -176,6 +178,12 @@ class HiddenMarkovModel(MixtureModel):
         pieces: Any = _Pieces(data.blocks)
         stats = super().statistics_under(memberships, at, data._replace(blocks=pieces))
         return stats._replace(membership=data.blocks.reduce(add_up))
+
+    def starts_ahead_of(self, params: Params, data: Rows, rng: np.random.Generator) -> list[Params]:
+        start = coarse_start(self, data, rng)
+        if start is None or first_violation(start, self.constraints):
+            return []
+        return [start] if self.loglik(start, data) > self.loglik(params, data) else []
 
     def start_from(self, stats: MixtureStats) -> Params:
         return self.membership.start_from(stats.membership) | self.family.first_update(stats.family)

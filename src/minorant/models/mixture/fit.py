@@ -137,7 +137,7 @@ class _Fit:
             if source.n_rows > 4 * few:
                 search = self._open(samples.draw(source, few, self._rng), seeds)
                 if search.is_plain(model.rows(source.preview, keep=False)):
-                    return self._finish_on_all_rows(search)
+                    return self._finish_on_all_rows(search, is_plain=True)
                 seeds = [*seeds, self._for_more_rows(search.leader.params, search)]
             if source.n_rows > 2 * more:
                 search = self._open(samples.draw(source, more, self._rng), seeds)
@@ -164,10 +164,12 @@ class _Fit:
         start = restore(start, params, self._plan.masks)
         return params if first_violation(start, self._model.constraints) else start
 
-    def _finish_on_all_rows(self, search: Search) -> None:
+    def _finish_on_all_rows(self, search: Search, is_plain: bool = False) -> None:
         rivals = self._close(search)
         if widened := samples.with_strays(search.race.sample, self._model, rivals[0], self._data):
             rivals = self._close(self._open(widened, rivals[:1])) + rivals
+        if not (is_plain or self._plan.given or self._data.source.is_labelled):
+            rivals = self._model.starts_ahead_of(rivals[0], self._data, self._rng) + rivals
         for start in rivals:
             self._contest.challenge(start, self._settings)
 

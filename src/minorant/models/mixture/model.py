@@ -260,6 +260,10 @@ class MixtureModel:
     def partitioner(self, sample: Table, rng: np.random.Generator) -> Partitioner:
         return Partitioner(self.family.features(sample), sample.row_weights, self.n_components, rng)
 
+    def starts_ahead_of(self, params: Params, data: Rows, rng: np.random.Generator) -> list[Params]:
+        """Better starts than the maximum `params` of a sample, from what no sample can show."""
+        return []
+
     def start_from(self, stats: MixtureStats) -> Params:
         return self.membership.first_update(stats.family) | self.family.first_update(stats.family)
 
