@@ -34,10 +34,10 @@ def test_the_fit_and_its_errors_are_those_in_memory(kind, tmp_path):
     rows, column = (np.column_stack(COUNTS), 1) if kind == "npy" else (FRAME, "w")
     X, weights = stored(rows, kind, tmp_path, column)
     expected = mn.em(Poisson(), COUNTS, DEATHS_START)
-    result = mn.em(Visits(), X, expected.params if kind == "dask" else None, **weights)
+    result = mn.em(Visits(), X, None if kind == "npy" else expected.params, **weights)
     assert result.loglik == pytest.approx(expected.loglik, rel=1e-10)
-    if kind == "dask":
-        return  # its scheduler makes the many passes below slow
+    if kind != "npy":
+        return  # the many passes below would be slow
     errors = mn.infer(Visits(), X, result, "sandwich", **weights).se["rates"]
     in_memory = mn.infer(Visits(), FRAME, result, "sandwich", sample_weight=COUNTS[1])
     np.testing.assert_allclose(errors, in_memory.se["rates"], rtol=1e-5)

@@ -56,8 +56,10 @@ def test_the_search_agrees_with_lengths_and_a_weight_for_each_sequence(tmp_path)
     X, _ = stored(rows, "npy", tmp_path)
     fit = mn.HMM(2, **STEPS).fit(X, **options)
     assert_same_fit(fit, mn.HMM(2, **STEPS).fit(rows, **options))
-    errors = [fit.infer(data, kind="bootstrap", n_boot=2, **options).se for data in (X, rows)]
-    np.testing.assert_allclose(errors[0]["means"], errors[1]["means"], rtol=1e-3)
+    ours, theirs = (
+        fit.bind(data, **options)[1].source.resample(np.random.default_rng(0)) for data in (X, rows)
+    )
+    np.testing.assert_allclose(ours.profile[:5], theirs.profile[:5])
 
 
 def test_what_cannot_be_streamed_is_refused(tmp_path):

@@ -17,6 +17,7 @@ from minorant.data.convert import as_table
 from minorant.data.frames import are_whole, decode
 from minorant.estimators.plotting import class_word
 from minorant.estimators.sequential import Sequential
+from minorant.params.trees import Array
 
 
 @dataclass(frozen=True)
@@ -80,17 +81,17 @@ def described(model: Any) -> list[Hashable]:
     return list(names)
 
 
-def with_classes(copy: Copy, model: Any, X: Any, **options: Any) -> Copy:
+def classes(model: Any, X: Any, **options: Any) -> dict[str, Array]:
     """Each row's likeliest class, and the probability of each."""
     if not hasattr(model, "predict_proba"):
         raise ValueError(f"a {type(model).__name__} model has no classes to predict")
     chances = model.predict_proba(X, **options).T
     new = {class_word(model): model.predict(X, **options)}
-    return copy.with_columns(new | {f"probability_{k}": own for k, own in enumerate(chances)})
+    return new | {f"probability_{k}": own for k, own in enumerate(chances)}
 
 
 def predict(model: Any, given: Input, target: str) -> Copy:
-    copy = with_classes(Copy.of(given.sheet, target), model, given.X, **given.options)
+    copy = Copy.of(given.sheet, target).with_columns(classes(model, given.X, **given.options))
     if not (names := responses(model)):
         return copy
     means = model.predict_response(given.X, **given.options).reshape(len(given.X), -1).T

@@ -134,7 +134,7 @@ def fit(
 ) -> None:
     """Fit a mixture or an HMM to a table, and describe its classes."""
     with reporting() as voice:
-        from minorant.cli import applying, fitting, inputs, writing
+        from minorant.cli import applying, fitting, inputs, streaming, writing
         from minorant.cli import report as page
 
         sizes = inputs.parse_sizes(k)
@@ -142,13 +142,17 @@ def fit(
             raise ValueError("standard output is for the summary: give each output a file")
         writing.check_targets([data], assignments, save, report)
         roles = inputs.Roles(columns, family or [], formula, covariates, weights, groups, hmm)
-        dataset = inputs.load(data, roles, _layout(context), voice)
+        layout, is_streamed = _layout(context), streaming.is_too_large(data)
+        dataset = (streaming if is_streamed else inputs).load(data, roles, layout, voice)
         options = {"prior": prior or None, "random_state": seed}
         fitted = fitting.fit(dataset, sizes, covariance, criterion, voice, **options)
         with writing.drafts(assignments, save, report) as (rows_path, model_path, page_path):
-            if assignments:
-                copy = writing.Copy.of(dataset.sheet, assignments)
-                applying.with_classes(copy, fitted.model, dataset.unweighted).write(rows_path)
+            if assignments and is_streamed:
+                new = applying.classes(fitted.model, dataset.table)
+                streaming.copy(data, dataset.sheet, layout, assignments, new).write(rows_path)
+            elif assignments:
+                new = applying.classes(fitted.model, dataset.unweighted)
+                writing.Copy.of(dataset.sheet, assignments).with_columns(new).write(rows_path)
             if model_path:
                 fitted.model.save(model_path)
             if page_path:
@@ -220,10 +224,13 @@ def predict(
 ) -> None:
     """Add each row's likeliest class, and the probability of each."""
     with reporting() as voice:
-        from minorant.cli import applying, writing
+        from minorant.cli import applying, streaming, writing
 
         writing.check_targets([model, data], output)
         fitted = minorant.load(model)
+        if streaming.is_too_large(data):
+            streaming.predict(fitted, data, groups, _layout(context), voice, output).deliver(output)
+            return
         optional = applying.responses(fitted)
         given = applying.read(fitted, data, groups, _layout(context), voice, optional)
         applying.predict(fitted, given, output).deliver(output)

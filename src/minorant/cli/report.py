@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from minorant.cli.fitting import Fitted
+from minorant.data.table import Table
 from minorant.estimators.plotting import Portrait, class_word
 from minorant.inference.estimates import Inference
 from minorant.inference.surface import flatten
@@ -33,7 +35,12 @@ _CAPTIONS = {
 
 def report(fitted: Fitted, source: str) -> str:
     data, model, selection = fitted.dataset, fitted.model, fitted.selection
-    portrait, word = Portrait(model, data.table, data.time), class_word(model)
+    shown = (
+        data.table
+        if isinstance(data.table, Table)
+        else replace(data.table.preview, row_numbers=None)
+    )
+    portrait, word = Portrait(model, shown, data.time), class_word(model)
 
     views, pictures = list(portrait.views()), []
     narrow = [view for view in views if view[0] != "states"]

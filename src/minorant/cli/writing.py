@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -65,11 +66,12 @@ def drafts(*targets: str | None) -> Iterator[list[Path | None]]:
 
 @dataclass(frozen=True)
 class Copy:
-    """A table on its way to a file with this `suffix`."""
+    """A table on its way to a file with this `suffix`. `more` tables may follow it."""
 
     table: pa.Table
     dialect: Dialect
     suffix: str
+    more: Iterable[pa.Table] = ()
 
     @classmethod
     def of(cls, sheet: Sheet, target: str) -> Self:
@@ -117,10 +119,11 @@ class Copy:
     def write(self, path: Path | None) -> None:
         """To standard output if there is no path."""
         if path and self.suffix == ".parquet":
-            from pyarrow.parquet import write_table
+            from pyarrow.parquet import ParquetWriter
 
-            with path.open("wb") as file:
-                write_table(self.table, file)
+            with path.open("wb") as file, ParquetWriter(file, self.table.schema) as writer:
+                for table in chain([self.table], self.more):
+                    writer.write_table(table)
             return
         separator = _SEPARATORS.get(self.suffix, self.dialect.separator.strip(" ") or ",")
         with path.open("wb") if path else nullcontext(sys.stdout.buffer) as file:
@@ -133,7 +136,10 @@ class Copy:
 
     def _batches(self) -> Iterator[Iterable[Sequence[str]]]:
         yield [_inert(pa.array(self.table.column_names)).to_pylist()]
-        for batch in self.table.to_batches(max(_BATCH_CELLS // self.table.num_columns, 1)):
+        size = max(_BATCH_CELLS // self.table.num_columns, 1)
+        for batch in (
+            b for table in chain([self.table], self.more) for b in table.to_batches(size)
+        ):
             columns = (self._text(column).to_numpy(zero_copy_only=False) for column in batch)
             yield zip(*columns, strict=True)
 
