@@ -13,6 +13,7 @@ from support import DATA, cases, load
 
 import minorant as mn
 from minorant import families as fam
+from minorant.models.hmm.coarse import coarse_start
 from minorant.params.trees import leaves
 
 BEST = -3212.56
@@ -183,12 +184,22 @@ def test_a_brief_regime_in_a_long_series_is_found():
     assert_allclose(mn.HMM(3).fit(x).means_.ravel(), [0, 3, 30], atol=0.4)
 
 
-def test_faint_regimes_that_only_the_whole_series_shows_are_found():
+def faint_regimes(n):
     slow = {"transmat": [[0.9998, 0.0002], [0.0002, 0.9998]], "means": [0, 0.15]}
     truth = mn.HMM.from_params(PARAMS | slow | {"variances": [1, 1]})
-    x, _ = truth.sample(60_000, random_state=1)
-    pair, ids = np.column_stack(np.split(x, 2)).ravel(), np.arange(len(x)) % 2
-    assert mn.HMM(2).fit(pair, groups=ids).loglik_ > truth.score(pair, groups=ids) * len(x)
+    return truth.sample(n, random_state=1)[0], truth
+
+
+def test_faint_regimes_that_only_the_whole_series_shows_are_found():
+    x, truth = faint_regimes(200_000)
+    assert mn.HMM(2).fit(x).score(x) > truth.score(x)
+
+
+def test_windows_follow_sequences_whose_rows_are_interleaved():
+    x, truth = faint_regimes(60_000)
+    model, rows = truth.bind(np.hstack(np.split(x, 2)).ravel(), groups=np.arange(len(x)) % 2)
+    start = coarse_start(model, rows, np.random.default_rng(0))
+    assert_allclose(np.sort(start["means"].ravel()), [0, 0.15], atol=0.03)
 
 
 def mixed_frame(n):
@@ -286,6 +297,11 @@ def test_a_sample_follows_the_chain():
     assert_allclose([drawn[states == 1].mean(), drawn[states == 1].std()], [3, 2], atol=0.05)
     assert_allclose(model.stationary_, [2 / 3, 1 / 3])
     assert_allclose(model.dwell_times_, [10, 5])
+
+
+def test_each_sampled_sequence_starts_afresh():
+    model = mn.HMM.from_params(PARAMS | {"startprob": [1, 0], "transmat": [[0, 1], [0, 1]]})
+    assert model.sample(lengths=[3, 2])[1].tolist() == [0, 1, 1, 0, 1]
 
 
 def test_a_forecast_agrees_with_the_formulas():

@@ -150,7 +150,7 @@ class HMM(Sequential, Mixture):
             table = self._source(X, sample_weight, lengths, groups)
         else:
             read = partial(self._table_to_fit, sample_weight=None, grid={})
-            table = as_sequences(X, sample_weight, lengths, groups, read)
+            table = self._sequences(X, sample_weight, lengths, groups, read)
         return super().bind(table, labels=_sorted_like(table, labels))
 
     def infer(
@@ -166,28 +166,26 @@ class HMM(Sequential, Mixture):
         """Standard errors and intervals at `params_`; see `minorant.infer`."""
         return super().infer(self._source(X, sample_weight, lengths, groups), None, kind, **options)
 
-    def _by_row(self, method: Any, table: Sequences) -> Array:
-        return table.in_users_order(method(self.params_, self._each_row(table)))
+    def _by_row(self, method: str, X: Any, lengths: Any, groups: Any) -> Array:
+        table = self._source(X, None, lengths, groups)
+        by_row = getattr(self._model, method)(self.params_, self._each_row(table))
+        return table.in_users_order(by_row)
 
     def predict(self, X: Any, lengths: Any = None, *, groups: Any = None) -> Array:
         """(n,): the likeliest path of states, by Viterbi's algorithm."""
-        table = self._source(X, None, lengths, groups)
-        return self._by_row(self._model.best_path, table)
+        return self._by_row("best_path", X, lengths, groups)
 
     def predict_proba(self, X: Any, lengths: Any = None, *, groups: Any = None) -> Array:
         """(n, K): the probability of each state, given the whole sequence."""
-        table = self._source(X, None, lengths, groups)
-        return self._by_row(self._model.responsibilities, table)
+        return self._by_row("responsibilities", X, lengths, groups)
 
     def filter(self, X: Any, lengths: Any = None, *, groups: Any = None) -> Array:
         """(n, K): the probability of each state, given the rows up to this one."""
-        table = self._source(X, None, lengths, groups)
-        return self._by_row(self._model.filtered, table)
+        return self._by_row("filtered", X, lengths, groups)
 
     def score_samples(self, X: Any, lengths: Any = None, *, groups: Any = None) -> Array:
         """(n,): the log-likelihood of each row, given those before. They add up to the total."""
-        table = self._source(X, None, lengths, groups)
-        return self._by_row(self._model.row_loglik, table)
+        return self._by_row("row_loglik", X, lengths, groups)
 
     def _loglik(self, table: Table) -> float:
         return self._model.loglik(self.params_, self._rows(table.without_weightless_rows()))
@@ -213,7 +211,7 @@ class HMM(Sequential, Mixture):
     def sample(
         self, n_samples: int = 1, random_state: Any = None, *, given: Any = None, **layout: Any
     ) -> tuple[Any, Array]:
-        """One sequence of `n_samples` steps, and its states.
+        """One sequence of `n_samples` steps, or several of some `lengths`, and the states.
 
         `given` holds the columns that the model does not describe: covariates, predictors and
         trials. The draw then has its sequences and its number of rows.
@@ -235,6 +233,8 @@ class HMM(Sequential, Mixture):
             return replace(table, values=table.without_cells(modelled).values)
         if needed := [column.name for column in self._columns if column.name not in modelled]:
             raise ValueError(f"the model takes {needed} as given: pass rows of them as given=")
+        if n_steps == 1 and layout.get("lengths") is not None:
+            n_steps = int(np.sum(layout["lengths"]))
         blank = Table(np.full((n_steps, len(modelled)), np.nan), self._columns)
         return as_sequences(blank, **layout)
 
