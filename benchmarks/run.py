@@ -1,7 +1,6 @@
 """Install minorant and its peers in an environment of their own, and run the benchmarks.
 
-    python3 benchmarks/run.py              # all
-    python3 benchmarks/run.py gaussian     # some
+`python3 benchmarks/run.py` runs all, and `python3 benchmarks/run.py gaussian hmm` some.
 """
 
 import os

@@ -173,7 +173,8 @@ def test_long_predictions_go_to_disk_and_chunks_can_be_predicted_in_turn(tmp_pat
     monkeypatch.setattr(local, "_MOST_HELD", 1000)
     X, _ = stored(CELLS, "parquet", tmp_path)
     fit = mn.Mixture(2, MIXED, **STEPS).fit(CELLS, start=HALVES)
-    assert isinstance(probabilities := fit.predict_proba(X), np.memmap)
+    probabilities = fit.predict_proba(X)
+    assert isinstance(probabilities, np.memmap)
     np.testing.assert_allclose(probabilities, fit.predict_proba(CELLS), atol=1e-12)
     assert (np.concatenate([fit.predict(chunk) for chunk in X]) == fit.predict(CELLS)).all()
 

@@ -11,13 +11,13 @@ from .engine.result import AscentError as AscentError
 from .engine.result import Interrupted as Interrupted
 from .engine.result import Result as Result
 from .estimators.factor_analysis import FactorAnalysis as FactorAnalysis
-from .estimators.state_space import StateSpace as StateSpace
-from .estimators.saving import load as load
 from .estimators.gaussian_mixture import GaussianMixture as GaussianMixture
 from .estimators.hmm import HMM as HMM
 from .estimators.likelihood_ratio import bootstrap_lrt as bootstrap_lrt
 from .estimators.mixture import Mixture as Mixture
+from .estimators.saving import load as load
 from .estimators.selection import select as select
+from .estimators.state_space import StateSpace as StateSpace
 from .families.gaussian.prior import ConjugatePrior as ConjugatePrior
 from .inference.infer import infer as infer
 from .models.joint import JointModel as JointModel

@@ -121,7 +121,7 @@ class Copy:
         if path and self.suffix == ".parquet":
             from pyarrow.parquet import ParquetWriter
 
-            with path.open("wb") as file, ParquetWriter(file, self.table.schema) as writer:
+            with path.open("wb") as sink, ParquetWriter(sink, self.table.schema) as writer:
                 for table in chain([self.table], self.more):
                     writer.write_table(table)
             return

@@ -140,7 +140,7 @@ class Sequences(InSequences, Table):
     @cached_property
     def step_weights(self) -> Array:
         """`row_weights`, kept for the passes."""
-        return np.require(self.row_weights, requirements="CW")
+        return np.require(self.row_weights, requirements=["C", "W"])
 
     @property
     def steps(self) -> Array:

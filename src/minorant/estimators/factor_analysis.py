@@ -105,7 +105,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuo
         is_open = result.converged and not self._model.isotropic
         at_zero = self._model.is_noiseless(result.params, result.stats) & is_open
         at_zero = np.flatnonzero(at_zero & ~np.asarray(self._masks.get("noise_variance", False)))
-        self.heywood_ = [columns[j].name for j in at_zero]
+        self.heywood_ = [columns[j].name for j in at_zero.tolist()]
         if len(columns) == 2 and not self._model.isotropic and not self._masks:
             return ["the model is not identified: a factor needs three columns"]
         advice = "it often means too many factors or too few rows"

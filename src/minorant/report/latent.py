@@ -1,7 +1,7 @@
 """Plots of the models with a continuous latent variable."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,7 +18,7 @@ def plot_loadings(loadings: Array, columns: Sequence[str], ax: "Axes | None") ->
     """Standardised `loadings` (d, q). Of many columns, those that the factors explain best."""
     ax = axes(ax)
     shown = np.sort(np.argsort(-(loadings**2).sum(axis=1))[:_MAX_COLUMNS])
-    styles = [look(k) | {"linestyle": "none"} for k in range(loadings.shape[1])]
+    styles: list[dict[str, Any]] = [look(k) | {"linestyle": "none"} for k in range(loadings.shape[1])]
     for values, style in zip(loadings[shown].T, styles, strict=True):
         ax.plot(values, range(len(shown)), **style)
     ax.axvline(0, color=INK, linewidth=0.8)
@@ -34,7 +34,7 @@ def plot_signal(cells: Array, mean: Array, sd: Array, column: str, ax: "Axes | N
     """One column (T,) with its smoothed signal, thinned if it is long."""
     ax, steps = axes(ax), np.arange(0, len(cells), -(-len(cells) // _MAX_STEPS))
     cells, mean, reach = cells[steps], mean[steps], 1.96 * sd[steps]
-    styles = {
+    styles: dict[str, dict[str, Any]] = {
         "data": {"color": INK, "marker": ".", "linestyle": "none", "markersize": 4},
         "smoothed": {"color": colour(0)},
         "95% band": {"color": colour(0), "alpha": 0.2, "linewidth": 8},

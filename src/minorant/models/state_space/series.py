@@ -123,7 +123,7 @@ class Sweep:
         """A row's noise is R times its score, plus a part that its observed cells do not show."""
         series, noise = self._series, self._params["observation_covariance"]
         precisions, scores = self._scores()
-        is_seen = series.seen.any(axis=1)
+        is_seen = series.seen.sum(axis=1) > 0
         sums = _sums(scores, self.states.means, series.weights * is_seen[series.patterns])
         levers = precisions @ self._params["observation"]
         doubts = levers @ by_pattern
