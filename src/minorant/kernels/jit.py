@@ -2,15 +2,21 @@
 
 import os
 import tempfile
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
 
+_FILES = sorted(Path(__file__).parent.glob("*.py"))
+_SOURCES = f"_{zlib.crc32(b''.join(map(Path.read_bytes, _FILES))):08x}"
+
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile `function` at its first call, and keep the result for later processes."""
+    # Numba would notice a change only in the kernel's own file, and not in those that it calls.
+    function.__qualname__ += _SOURCES
     compiled = numba.njit(
         function,
         nogil=True,

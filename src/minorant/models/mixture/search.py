@@ -17,7 +17,8 @@ from minorant.params.trees import Array, Params
 
 _CERTAIN = 0.99  # the mean of each row's largest posterior, where classes are well separated
 _FEW_ROWS = 1000  # on these, classes often look well separated by chance
-_ROUNDS_WHILE_FLAWED = 2
+_ROUNDS_IN_DOUBT = 2
+_RARE = 0.1  # of the starts
 _SETTLED_STEPS = 10  # before these, a small and thin component may still grow into a sound one
 # A runner drops out if, at its pace, it would still be a margin behind after a horizon of steps.
 _EARLY_MARGIN, _LATE_MARGIN = 5.0, 0.5
@@ -106,21 +107,29 @@ class Search:
         """Try rounds of moves, and tell whether one of them has taken the lead.
 
         The first round moves from the leader, and further ones from the next best maxima. While
-        none is regular, there are more rounds, with fresh starts in them too.
+        none is regular, or few starts have reached the leader, there are more rounds, with fresh
+        starts in them too.
         """
         effort, leader = self._plan.effort, self.leader
         n_moves, horizon = effort.moves, _HORIZON
         if self.is_plain(self.race.rows):
             n_moves, horizon = effort.plain_moves, _SHORT_HORIZON
-        for turn in range(effort.barren_rounds + _ROUNDS_WHILE_FLAWED * leader.is_flawed):
+        for turn in range(effort.barren_rounds + _ROUNDS_IN_DOUBT):
+            is_extra, is_rare = turn >= effort.barren_rounds, self.n_best < _RARE * self.n_starts
+            if is_extra and not leader.is_flawed and not (is_rare and self._is_cheap()):
+                break
             base = self._ranked()[turn % len(self._finished)]
             moves = self._partitioner.moves(self._model.log_shares(base.params, self.race.rows))
-            fresh = islice(self._fresh, n_moves if leader.is_flawed else 0)
+            fresh = islice(self._fresh, n_moves if is_extra or leader.is_flawed else 0)
             self._heat(chain(islice(moves, n_moves), fresh), horizon)
             is_higher = self.leader.objective > leader.objective + SAME_MAXIMUM
             if not self.leader.is_flawed and (leader.is_flawed or is_higher):
                 return True
         return False
+
+    def _is_cheap(self) -> bool:
+        """On more rows than these, rival maxima are mostly chance, and each round takes long."""
+        return self.race.sample.n_rows < 2 * _FEW_ROWS
 
     def _is_striking(self, flawed: Runner) -> bool:
         """Whether it would be the result, or is so far ahead that users should hear of it."""
