@@ -84,7 +84,7 @@ def compare(title, shapes, peers):
 
 def main():
     peers = {"oneDAL": (fit_onedal, 6, 3)} if find_spec("daal4py") else {}
-    compare("One iteration", LARGE, peers | {"scikit-learn": (fit_sklearn, 2, 1)})
+    compare("One iteration", LARGE, peers | {"scikit-learn": (fit_sklearn, 4, 2)})
     compare("One iteration, on neighbouring shapes", NEIGHBOURS, peers)
 
 
