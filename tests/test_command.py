@@ -95,6 +95,12 @@ def test_columns_that_describe_nothing_are_named_and_set_aside(tmp_path):
     assert found["set_aside"].keys() == extra.keys()
 
 
+@pytest.mark.parametrize("times", [["9:30", "14:05"], ["09:30:00", "14:05:10"], ["2:05 PM", ""]])
+def test_times_of_day_are_set_aside(times):
+    text = load("faithful").assign(start=np.resize(times, 272)).to_csv(index=False)
+    assert run_json("-", "-k1", input=text)["set_aside"] == {"start": "holds dates or times"}
+
+
 def test_a_long_file_is_judged_by_a_sample_and_fitted_whole():
     frame = pd.DataFrame({"x": np.sin(rows := np.arange(120_000)), "key": [f"k{i}" for i in rows]})
     found = run_json("-", "-k1", input=frame.to_csv(index=False))
@@ -250,12 +256,28 @@ def test_weights_do_not_scale_the_probabilities(tmp_path):
 
 
 def test_cells_that_a_spreadsheet_would_run_stay_text(tmp_path):
-    formulas, harmless = ["=1+1", "@SUM(A1)", "+A1", "-2+3", " =x"], ["-1.5", "-3 mm", "-", "a=b"]
+    formulas = ["=1+1", "@SUM(A1)", "+A1", "-2+3", " =x"]
+    harmless = ["-1.5", "-3 mm", "-$5", "-", "a=b"]
     frame = load("faithful").assign(**{"=name": np.resize(formulas + harmless, 272)})
     frame.to_csv(data := tmp_path / "data.csv", index=False)
     run(data, "-k1", "--columns=waiting", "--assignments", tmp_path / "out.csv")
-    written = [row[2] for row in rows_of(tmp_path / "out.csv")[:10]]
+    written = [row[2] for row in rows_of(tmp_path / "out.csv")[:11]]
     assert written == [*(f"'{cell}" for cell in ["=name", *formulas]), *harmless]
+
+
+def test_escaped_names_and_labels_are_read_back(tmp_path):
+    frame = load("faithful").assign(**{"=test": np.resize(["+ve", "-ve"], 272)})
+    out, model = tmp_path / "out.csv", tmp_path / "model.json"
+    run("-", "-k2", "--assignments", out, "--save", model, input=frame.to_csv(index=False))
+    found = table_from("predict", model, out)
+    assert found["'=test"][0] == "'+ve"
+    np.testing.assert_allclose(found.new_probability_0, found.probability_0)
+
+
+def test_an_unknown_criterion_is_refused_for_one_model_too():
+    done = run("faithful.csv", "-k2", "--criterion=best")
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert "--criterion" in done.stderr
 
 
 def test_predict_matches_columns_and_labels_however_they_are_spelled(penguins):

@@ -98,6 +98,7 @@ SAME_TABLE = {
 }
 SAME_TABLE_WITH_NOTICE = {
     "title": (lambda text: "Field report\n\n" + text, "above line 3"),
+    "title with commas": (lambda text: "Wyoming, USA, 1985\n" + text, "above line 2"),
     "padded title": (lambda text: "Field report,\n,\n" + text, "above line 3"),
     "details": (lambda text: "Author,Ann\nRows,272\n\n" + text, "above line 4"),
     "comments": (lambda text: "# Made: Jan 2, 2024\n# Rows: 272\n" + text, "above line 3"),
@@ -185,10 +186,12 @@ def test_accents_survive(read, encoding):
 
 def test_encoding_can_be_given(read):
     assert read("x,имя\n1,я\n".encode("cp1251"), encoding="cp1251").table.column_names[1] == "имя"
-    late = ("x,name\n" + "1,abcdefgh\n" * 100_000 + "2,é\n").encode("cp1252")
-    with pytest.raises(ValueError, match="--encoding"):
-        read(late)
-    assert read(late, encoding="cp1252").table["name"][-1].as_py() == "é"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-le"])
+def test_the_first_accent_may_come_late(read, encoding):
+    late = "x,name\n" + "1,abcdefgh\n" * 100_000 + "2,é\n"
+    assert read(late.encode(encoding)).table["name"][-1].as_py() == "é"
 
 
 @pytest.mark.parametrize(
@@ -200,6 +203,8 @@ def test_encoding_can_be_given(read):
         ('x,y\n"1,234",0.5\n−7,1\n', {"x": [1234, -7], "y": [0.5, 1]}),
         ("x  y\n1.5  2\n3.5 14\n", {"x": [1.5, 3.5], "y": [2, 14]}),
         ("x,y\n$5.50,39.1 mm\n$7,40 mm\n", {"x": [5.5, 7], "y": [39.1, 40]}),
+        ("x,y\n-$5.50,-3 mm\n$7,4 mm\n", {"x": [-5.5, 7], "y": [-3, 4]}),
+        ("x\n" + "-1\n-2\n" * 4 + "-12\n", {"x": [-1, -2] * 4}),
         ("x,tags\n1,a;b\n2,c;d\n", {"x": [1, 2], "tags": ["a;b", "c;d"]}),
         ('x,y\n5,"a\nb"\n2,c\n', {"x": [5, 2], "y": ["a\nb", "c"]}),
         ("x,y\n1,2\nNA,NA\n,\n3,4\n", {"x": [1, None, 3], "y": [2, None, 4]}),
@@ -243,6 +248,7 @@ def test_ambiguous_file_asks_for_an_option(read, content, message, option, first
         ('x,y\n1,"a\nb"\n#DIV/0!,c\n5,d\n', "line 4, column 'x': '#DIV/0!'"),
         ("x,y\nmm,g\n1.5,2\n3,4\n", "line 2, column 'x': 'mm'.*units"),
         ("x\n5.1 mm\n4.2 cm\n7.3 mm\n", "line 3, column 'x': '4.2 cm'"),
+        ("x,y\n" + "0.5,3\n" * 30 + '0.5,"1,2"\n', "line 32, column 'y': '1,2'"),
         ("x\n-\n1.5\n3\n", "line 2, column 'x': '-'"),
         ("x\n<1\n<1\n<1\n<1\n2\n3\n4\n", "line 2, column 'x': '<1'"),
         ("x,y\nabc,79\n1.8,54\n3,7\n", "line 2, column 'x': 'abc'"),
@@ -315,8 +321,26 @@ def test_parquet_types_and_pandas_index(read):
 
 
 def test_totals_are_never_read_in_silence(read):
-    assert "'Total' in line 4" in read("g,x\na,1\na,2\nTotal,3\nb,4\n").notices[0]
+    assert "'Total' in line 4" in read("g,x\na,1\na,2\nTotal,7\nb,4\n").notices[0]
+    assert len(read("a,b,c,view\n1,2,4,ok\n1,3,5,total waste\n2,1,1,ok\n").table) == 3
+    assert "'a total' in line 3" in read("g,x\na,1\na total,7\nb,4\n").notices[0]
     assert len(read("g,x\ngood,1\naverage,2\nbad,3\naverage,4\n").table) == 4
+
+
+@pytest.mark.parametrize(
+    ("rows", "line"),
+    [
+        ("a,1 a,2 Total,3 b,4", 4),
+        ("a,1 a,2 a-total,3 b,4 b,5 b-total,9 Total,12", 4),
+        ("Total,3 a,1 a,2 Total,9 b,4 b,5", 2),
+        ("a,1 " * 5 + "Total,10 " + "z,1 " * 5, 7),
+        ("All,9 " + "a,1 " * 9, 2),
+        ("a,2 " * 9 + ",18 ,2", 11),
+    ],
+)
+def test_totals_inside_a_table_are_refused(read, rows, line):
+    with pytest.raises(ValueError, match=f"line {line} is a total"):
+        read("\n".join(["g,x", *rows.split()]))
 
 
 def test_empty_lines_in_one_column_are_reported(read):

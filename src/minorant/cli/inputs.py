@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from minorant.cli.families import family_of
 from minorant.cli.outcome import Voice
@@ -24,6 +25,7 @@ from minorant.params.trees import Array
 _MAX_COMPONENTS = 10_000
 _LEAST_COUNTED = 10  # rows; fewer can rise by 1 by chance
 _STRETCHES, _STRETCH = 50, 1000  # and the rows in each
+_TIME = r"(?i)^\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?$"
 
 
 @dataclass(frozen=True)
@@ -155,7 +157,7 @@ def _unfit_columns(frame: pa.Table, needed: set[str], is_weighted: bool) -> dict
     """Dates, empty columns, identifiers and free text, unless an option names them."""
     reasons, open_names = {}, [name for name in frame.column_names if name not in needed]
     for name in open_names:
-        if pa.types.is_temporal(frame[name].type):
+        if pa.types.is_temporal(frame[name].type) or _holds_times(frame[name]):
             reasons[name] = "holds dates or times"
         elif frame[name].null_count == frame.num_rows:
             reasons[name] = "is empty"
@@ -176,6 +178,12 @@ def _stretches(frame: pa.Table) -> Table:
     starts = np.arange(_STRETCHES) * (len(frame) // _STRETCHES)
     sample = as_table(pa.concat_tables(frame.slice(start, _STRETCH) for start in starts))
     return replace(sample, row_numbers=np.add.outer(starts, np.arange(_STRETCH)).ravel())
+
+
+def _holds_times(column: Column) -> bool:
+    if column.type != "string":
+        return False
+    return bool(pc.all(pc.match_substring_regex(column[:_STRETCH], _TIME)).as_py())
 
 
 def _counts_rows(column: Column) -> bool:

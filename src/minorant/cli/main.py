@@ -1,6 +1,6 @@
 """The commands and their options. Each imports its work when it runs, so that --help is quick."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -115,7 +115,8 @@ def fit(
     ] = False,
     groups: Groups = None,
     criterion: Annotated[
-        str, _text("NAME", "What chooses among models: bic, icl, aic or heldout.  [default: bic]")
+        Literal["bic", "icl", "aic", "heldout"],
+        typer.Option(case_sensitive=False, help="What chooses among models."),
     ] = "bic",
     prior: Annotated[
         bool, typer.Option("--prior", help="A MAP fit, for few rows with many columns.")

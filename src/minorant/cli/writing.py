@@ -24,7 +24,8 @@ STDOUT = "-"
 _BATCH_CELLS = 500_000
 _SEPARATORS = {".tsv": "\t", ".tab": "\t"}
 _FORMULA = r"^\s*[-+=@]"
-_SIGNED = rf"^\s*(?:(?:{NUMBER['.']}|{NUMBER[',']})\s?[\pL%€°]{{0,8}}|[-+]|(?i:-nan))\s*$"
+_AMOUNT = f"(?:-[$€£¥] ?)?(?:{NUMBER['.']}|{NUMBER[',']})"
+_SIGNED = rf"^\s*(?:{_AMOUNT}\s?[\pL%€°]{{0,8}}|[-+]|(?i:-nan))\s*$"
 
 
 def check_targets(inputs: Sequence[str], table: str | None, *others: str | None) -> None:

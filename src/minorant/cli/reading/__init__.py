@@ -1,7 +1,8 @@
 """Read a table as people save it. The rules are in docs/files.md.
 
-`formats` opens the file, `layout` finds the table in it, `delimited` splits that into cells, and
-`cells` types each column. None gives Arrow a Python value to convert: that would import pandas.
+`formats` opens the file, `layout` finds the table in it, `delimited` splits that into cells,
+`cells` types each column, and `totals` finds the rows that are no data. None gives Arrow a Python
+value to convert: that would import pandas.
 """
 
 from collections import defaultdict
@@ -10,10 +11,11 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from minorant.cli.reading.cells import Column, Grid, as_labels, typed
+from minorant.cli.reading.cells import Column, Grid, as_labels, typed, unescaped
 from minorant.cli.reading.delimited import Options
 from minorant.cli.reading.formats import read_grid
-from minorant.cli.reading.layout import column_names, without_sums, without_totals
+from minorant.cli.reading.layout import column_names
+from minorant.cli.reading.totals import check_inner_totals, without_sums, without_totals
 
 
 @dataclass(frozen=True)
@@ -68,24 +70,26 @@ def read_table(
             columns = [name for name in columns if folded(name) not in absent]
         positions = {names[j]: j for j in _choose(columns, names)}
         table = pa.table({name: column(name, j) for name, j in positions.items()})
+        table = without_sums(table, grid, notices)
+        check_inner_totals(table, grid, notices)
     except (OSError, ValueError, pa.ArrowException) as error:
         cause = getattr(error, "strerror", None) or error
         raise ValueError(f"{'standard input' if path == '-' else path}: {cause}") from error
-    return Sheet(without_sums(table, grid, notices), notices, grid, positions)
+    return Sheet(table, notices, grid, positions)
 
 
 def folded(name: str) -> str:
     """A column's name without the case and spaces that users need not type."""
-    return " ".join(name.split()).casefold()
+    return " ".join(unescaped(name).split()).casefold()
 
 
 def _choose(columns: Sequence[str] | None, names: dict[int, str]) -> Iterator[int]:
     """The position of each wanted column. An exact name comes before one in another case."""
     alike = defaultdict(list)
     for j, name in names.items():
-        alike[name.casefold()].append(j)
+        alike[folded(name)].append(j)
     for name in names.values() if columns is None else (" ".join(c.split()) for c in columns):
-        found = [j for j in alike[name.casefold()] if names[j] == name] or alike[name.casefold()]
+        found = [j for j in alike[folded(name)] if names[j] == name] or alike[folded(name)]
         if not found:
             raise ValueError(f"there is no column {name!r}. The columns are {list(names.values())}")
         if len(found) > 1:

@@ -24,7 +24,8 @@ NUMBER = {  # by decimal mark; Python and Arrow read these expressions alike
     for mark, group in (".,", ",.")
 }
 QUANTITY = re.compile(
-    rf"([$€£¥]?) ?(?:{NUMBER['.']}|{NUMBER[',']})\s?((?:[%€°]|[^\W\d])[^\d\s]{{0,7}}|)"
+    r"(?:[-−](?=[$€£¥]))?([$€£¥]?) ?"
+    rf"(?:{NUMBER['.']}|{NUMBER[',']})\s?((?:[%€°]|[^\W\d])[^\d\s]{{0,7}}|)"
 )
 CODE = re.compile(r"0[0-9]{2,}|[0-9]{19,}|0[xX]\w+")  # digits that a number would not preserve
 DATE = re.compile(
@@ -74,6 +75,11 @@ def form(cell: str) -> tuple[str, ...]:
     if match := QUANTITY.fullmatch(cell):
         return match.groups()
     return DATED if DATE.fullmatch(cell) else ()
+
+
+def unescaped(text: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running `text` as a formula."""
+    return re.sub(r"^'(?=\s*[-+=@])", "", text)
 
 
 def first_row(mask: Column) -> int | None:
@@ -129,12 +135,14 @@ def _numbers(
     bare = text
     if unit != PLAIN:
         notices.append(f"Column {name!r}: dropped {''.join(unit)!r} from the numbers.")
-        ends = f"^{re.escape(unit[0])}|{re.escape(unit[1])}$"
-        bare = pc.utf8_trim_whitespace(pc.replace_substring_regex(text, ends, ""))
+        ends = f"^([-−]?){re.escape(unit[0])} ?|{re.escape(unit[1])}$"
+        bare = pc.utf8_trim_whitespace(pc.replace_substring_regex(text, ends, r"\1"))
     marks = grid.decimal or ".,"
     wrong = {m: pc.invert(pc.match_substring_regex(bare, f"^{NUMBER[m]}$")) for m in marks}
     counts = {m: pc.sum(wrong[m]).as_py() for m in marks}
     mark = min(marks, key=lambda m: (counts[m], m != grid.usual))
+    if 20 * counts[expected := grid.usual or grid.dialect.decimal] < len(bare) - bare.null_count:
+        mark = expected  # a stray 1,2 among whole numbers is a dirty cell
     cause = (
         f"is not a number (with {mark!r} as the decimal mark). Correct or empty the cell, "
         "delete the row if it holds units or notes, or leave the column out with --columns"
@@ -190,7 +198,8 @@ def as_labels(text: Column, name: str, notices: list[str], known: Sequence[str] 
     commonest: dict[str, str] = {}
     spelling = {}
     for label in labels:
-        key = " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
+        words = unicodedata.normalize("NFKC", unescaped(label)).casefold().split()
+        key = " ".join(words).removesuffix(".")
         spelling[label] = commonest.setdefault(label if genotypes else key, label)
     spelling |= {label: label for label in known}
     if merged := [f"{old!r} as {new!r}" for old, new in spelling.items() if old != new]:

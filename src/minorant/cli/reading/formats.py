@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import chardet
+import numpy as np
 import pyarrow as pa
 
 from minorant.cli.reading.cells import Dialect, Grid
@@ -35,7 +36,7 @@ def read_grid(path: str, options: Options, notices: list[str]) -> Grid:
     if head.startswith(b"PK\3\4"):
         return from_rows(_workbook(bytes(raw), options.decimal or ".", notices), options, notices)
 
-    found = chardet.detect(head, max_bytes=HEAD_BYTES, include_encodings=ENCODINGS)
+    found = chardet.detect(_telling(raw), max_bytes=HEAD_BYTES, include_encodings=ENCODINGS)
     encoding = options.encoding or found["encoding"]
     if encoding is None:
         raise ValueError("this is not a CSV, Parquet or xlsx file. If it is text, give --encoding")
@@ -49,6 +50,14 @@ def read_grid(path: str, options: Options, notices: list[str]) -> Grid:
     grid = from_text(raw[3:] if bytes(raw[:3]) == "\ufeff".encode() else raw, options, notices)
     has_mark = encoding not in ("ascii", "utf-8")
     return replace(grid, dialect=grid.dialect._replace(has_mark=has_mark))
+
+
+def _telling(raw: pa.Buffer) -> bytes:
+    """Bytes that show the encoding: the first, or if those are plain, the first that are not."""
+    head, codes = bytes(raw[:HEAD_BYTES]), np.frombuffer(raw, np.uint8)
+    if not head.isascii() or b"\0" in head or codes.max(initial=0) < 128:
+        return head
+    return bytes(raw[int(np.argmax(codes >= 128)) - 100 :][:HEAD_BYTES])
 
 
 def _workbook(raw: bytes, decimal: str, notices: list[str]) -> Rows:

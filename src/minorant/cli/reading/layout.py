@@ -1,21 +1,17 @@
-"""Where the table is in a file: its separator, header, row names and totals."""
+"""Where the table is in a file: its separator, header and row names."""
 
-import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from statistics import mode
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from minorant.cli.reading.cells import CODE, MISSING, NUMBER, PLAIN, Grid, first_row, form
+from minorant.cli.reading.cells import CODE, MISSING, NUMBER, PLAIN, form
 
-MAX_COLUMNS, MAX_SHEET_ROWS = 16_384, 1_048_576  # as in Excel
+MAX_COLUMNS = 16_384  # as in Excel
 NOTE = ("# ", "```", "sep=")
 ROW_NAMES = re.compile(r"Unnamed: 0|\.\.\.1|rownames|__index_level_\d+__")
-TOTAL = r"(?i)^\s*((grand |sub-?)?totals?|totale|totaal|sum|summe|gesamt)\s*:?\s*$"
-FOOTER = r"(?i)^\s*((mean|average|avg|median)\s*:?\s*$|(sources?|notes?):)"
 
 Rows = list[list[str]]
 
@@ -84,12 +80,13 @@ def find_layout(rows: Rows, header: bool | None, unit: str, notices: list[str]) 
 
     def is_data(i: int) -> bool:
         fits = [form(cells[i][j]) == forms[j] for j in forms if j in cells[i]]
-        return any(fits) and all(fits) and not rows[i][0].startswith(NOTE)
+        is_whole = any(fits) and len(rows[i]) > max(forms)
+        return is_whole and all(fits) and not rows[i][0].startswith(NOTE)
 
-    def rank(i: int) -> tuple[int, bool, int]:
+    def rank(i: int) -> tuple[int, bool, bool, int]:
         """The header is the fullest row above the data, and titles often end in an empty row."""
         names = sum(j in cells[i] or (j == 0 and width > 1) for j in used)
-        return names, not rows[i][0].startswith(NOTE), i - filled.index(i)
+        return names, not rows[i][0].startswith(NOTE), not any(rows[i][width:]), i - filled.index(i)
 
     def is_wide(i: int) -> bool:
         return 2 * rank(i)[0] > len(used)
@@ -152,36 +149,3 @@ def column_names(table: pa.Table, notices: list[str], keep_row_names: bool) -> d
         elif not given[j]:
             notices.append(f"Column {j + 1} has no name, so it is called {names[j]!r}.")
     return names
-
-
-def without_totals(grid: Grid, notices: list[str]) -> Grid:
-    """Drop the labelled totals and notes that end a table, and point out any total inside it."""
-    texts = [column for column in grid.table.columns if column.type == "string"]
-    end = len(grid.table)
-
-    def ends_in_total(column: pa.ChunkedArray) -> bool:
-        last = column[end - 1]
-        is_total = any(re.match(pattern, last.as_py() or "") for pattern in (TOTAL, FOOTER))
-        return is_total and not pc.any(pc.equal(column[: end - 1], last)).as_py()
-
-    while end > 2 and any(map(ends_in_total, texts)):
-        end -= 1
-        notices.append(f"Skipped {grid.unit} {grid.places[end]}, which is a total or a note.")
-    for column in texts if end <= MAX_SHEET_ROWS else []:
-        if (row := first_row(pc.match_substring_regex(column[:end], TOTAL))) is not None:
-            place = f"{column[row].as_py()!r} in {grid.unit} {grid.places[row]}"
-            notices.append(f"{place} is read as data. Delete the row if it is a total.")
-    return replace(grid, table=grid.table[:end])
-
-
-def without_sums(table: pa.Table, grid: Grid, notices: list[str]) -> pa.Table:
-    """Drop a last row with a value that is far above the rest of its column and is their sum."""
-    for column in table.columns if len(table) > 8 else []:
-        if column.type in ("int64", "double") and (last := column[-1].as_py()):
-            above = column[:-1]
-            is_sum = math.isclose(last, pc.sum(above).as_py() or 0, rel_tol=1e-3)
-            if is_sum and last > 2.1 * pc.max(above).as_py() > 0:  # over 2: doubling is no total
-                place = f"{grid.unit} {grid.places[len(above)]}"
-                notices.append(f"Skipped {place}, which sums up the rows above it.")
-                return table[:-1]
-    return table
