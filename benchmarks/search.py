@@ -56,7 +56,7 @@ def from_sklearn(X, k, covariance, seed):
     return mn.GaussianMixture(k, covariance).fit(X, start=start)
 
 
-def main(seed=1, count=40):
+def main(seed=2, count=40):
     warnings.simplefilter("ignore")
     rows, hits = [], []
     for name, X, k, covariance in problems(seed, count):
