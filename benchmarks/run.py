@@ -1,12 +1,14 @@
 """Install minorant and its peers in an environment of their own, and run the benchmarks.
 
-`python3 benchmarks/run.py` runs all, and `python3 benchmarks/run.py gaussian hmm` some.
+`python3 benchmarks/run.py` runs all, and `python3 benchmarks/run.py gaussian hmm` some. Options
+follow one name, as in `python3 benchmarks/run.py operations --seed 7`.
 """
 
 import os
 import subprocess
 import sys
 import venv
+from itertools import takewhile
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
@@ -27,9 +29,12 @@ PEERS = {
     "families": ["stepmix", "pomegranate"],
     "continuous": ["pykalman", "statsmodels", "dynamax"],
 }
+PEERS["operations"] = sorted({peer for peers in PEERS.values() for peer in peers})
 
 
-def main(names):
+def main(arguments):
+    names = list(takewhile(lambda word: not word.startswith("-"), arguments)) or list(PEERS)
+    options = arguments[len(names) :]
     if unknown := set(names) - set(PEERS):
         raise SystemExit(f"unknown: {', '.join(unknown)}; the benchmarks are {', '.join(PEERS)}")
     if not PYTHON.exists():
@@ -40,8 +45,8 @@ def main(names):
     pinned = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
     variables = {name: value for name, value in os.environ.items() if name not in pinned}
     for name in names:
-        subprocess.run([PYTHON, FOLDER / f"{name}.py"], check=True, env=variables)
+        subprocess.run([PYTHON, FOLDER / f"{name}.py", *options], check=True, env=variables)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(PEERS))
+    main(sys.argv[1:])

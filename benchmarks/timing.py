@@ -20,6 +20,17 @@ def seconds(function, repeats=4):
     return least, result
 
 
+def steady_seconds(function, budget=0.25):
+    """As `seconds`, with as many repeats as fit the `budget`; none after a first call of 10 s."""
+    first, result = seconds(function, 1)
+    if first > 10:
+        return first, result
+    second, _ = seconds(function, 1)
+    if repeats := min(int(budget / second), 200):
+        second = min(second, seconds(function, repeats)[0])
+    return min(first, second), result
+
+
 def seconds_per_iteration(fit, short=2, long=12, repeats=3):
     """The time of one iteration, and `fit(long)`; `fit(n)` runs n iterations from one start.
 

@@ -1,0 +1,3 @@
+"""Factor analysis and state-space models."""
+
+MODELS = {}

@@ -1,0 +1,3 @@
+"""Mixtures of the other families."""
+
+MODELS = {}
