@@ -3,7 +3,6 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from minorant.data.factors import BLOCK_ROWS, Factor, positions_of, rows_having
 from minorant.data.formula import Expression, Formula, coded_terms, columns_in
 from minorant.data.source import Block, Column, Source
 from minorant.kernels.memory import aligned
+from minorant.params.cached import cached_property
 from minorant.params.trees import Array
 
 _MAX_PREDICTORS = 1000

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from minorant.data.repeats import expected_distinct
 from minorant.data.source import Column
+from minorant.params.cached import cached_property
 from minorant.params.trees import Array
 
 if TYPE_CHECKING:

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import narwhals as nw
@@ -16,6 +15,7 @@ from minorant.data.sampling import Sampled
 from minorant.data.source import Block, Column, Source
 from minorant.data.table import Table
 from minorant.kernels.memory import padded
+from minorant.params.cached import cached_property
 from minorant.params.trees import Array
 
 _SAMPLED_SEQUENCES = 10  # at least, if there are so many

@@ -4,7 +4,6 @@ import functools
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, is_dataclass, replace
-from functools import cached_property
 from typing import Any, Generic, Self
 
 import numpy as np
@@ -16,6 +15,7 @@ from minorant.data.source import Block, Column, E, T
 from minorant.data.threads import fold, in_order
 from minorant.kernels.memory import aligned, padded
 from minorant.kernels.transpose import transpose
+from minorant.params.cached import cached_property
 from minorant.params.trees import Array, tree_map
 
 _FREE_BYTES = 48 << 20  # of kept blocks, whatever the size of the input

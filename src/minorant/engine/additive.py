@@ -1,13 +1,13 @@
 """A user's model that declares `additive = True`, on rows that are read in chunks."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from minorant.data.large.opening import as_store
 from minorant.data.large.store import Chunk, Pieces
+from minorant.params.cached import cached_property
 from minorant.params.trees import Params
 
 _SAMPLE_ROWS = 10_000

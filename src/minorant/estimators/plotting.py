@@ -1,7 +1,6 @@
 """From a fitted estimator and its data to the arrays that `report.plots` draws."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import combinations, groupby, islice
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from minorant.data.table import Table
 from minorant.estimators import margins
 from minorant.estimators.margins import Group, Measure
 from minorant.families.regression.family import Regression
+from minorant.params.cached import cached_property
 from minorant.params.trees import Array
 from minorant.report import plots
 from minorant.report.canvas import axes

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +12,7 @@ from minorant.families.base import Statistics
 from minorant.families.columnwise import Entry, Stepped, per_cell
 from minorant.families.density import Density, from_scipy, is_scipys
 from minorant.families.newton import Quadratic
+from minorant.params.cached import cached_property
 from minorant.params.constraints import Elementwise, Positive, Real
 from minorant.params.trees import Array, Params, take
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from minorant.families.base import Item, Outcomes
 from minorant.families.ratio import RatioFamily, log_of
 from minorant.kernels import lookup
 from minorant.kernels.memory import Scratch
+from minorant.params.cached import cached_property
 from minorant.params.trees import Array, Params
 
 _MAX_COMBINATIONS = 128  # of a group of items; more would push the table out of the cache

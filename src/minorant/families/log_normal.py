@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -16,6 +15,7 @@ from minorant.families.gaussian.family import Gaussian
 from minorant.families.gaussian.redundancy import SetAside
 from minorant.families.wrapper import Wrapper
 from minorant.kernels.memory import aligned
+from minorant.params.cached import cached_property
 from minorant.params.trees import Array, Params, take
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from minorant.families.negative_binomial import NegativeBinomial
 from minorant.families.poisson import Poisson
 from minorant.families.wrapper import Wrapper
 from minorant.kernels.memory import Scratch, aligned
+from minorant.params.cached import cached_property
 from minorant.params.constraints import UnitInterval
 from minorant.params.trees import Array, Params
 

@@ -1,7 +1,6 @@
 """The objective around a maximum, and its derivatives in free coordinates."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from minorant.engine.ascent import FreeFunction
 from minorant.engine.model import log_prior
 from minorant.engine.point import Point
+from minorant.params.cached import cached_property
 from minorant.params.layout import Layout
 from minorant.params.trees import Array, Params, leaves
 

@@ -18,7 +18,9 @@ def plot_loadings(loadings: Array, columns: Sequence[str], ax: "Axes | None") ->
     """Standardised `loadings` (d, q). Of many columns, those that the factors explain best."""
     ax = axes(ax)
     shown = np.sort(np.argsort(-(loadings**2).sum(axis=1))[:_MAX_COLUMNS])
-    styles: list[dict[str, Any]] = [look(k) | {"linestyle": "none"} for k in range(loadings.shape[1])]
+    styles: list[dict[str, Any]] = [
+        look(k) | {"linestyle": "none"} for k in range(loadings.shape[1])
+    ]
     for values, style in zip(loadings[shown].T, styles, strict=True):
         ax.plot(values, range(len(shown)), **style)
     ax.axvline(0, color=INK, linewidth=0.8)

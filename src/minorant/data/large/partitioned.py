@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import compress, pairwise
 from typing import Self, TypeAlias
 
@@ -17,6 +17,7 @@ from minorant.data.sampling import Sampled, dealt, redrawn
 from minorant.data.source import Block, Blocks, Column, E, T
 from minorant.data.table import Table
 from minorant.kernels.memory import padded
+from minorant.params.cached import cached_property
 from minorant.params.trees import Array
 
 _MOST_MERGED_CELLS = 1 << 19

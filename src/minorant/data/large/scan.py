@@ -4,12 +4,12 @@ import glob
 import os
 import re
 from collections.abc import Hashable, Iterator, Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from minorant.data.large.arrays import Npy
 from minorant.data.large.file import File, Wanted
+from minorant.params.cached import cached_property
 
 Place: TypeAlias = str | os.PathLike[str]
 

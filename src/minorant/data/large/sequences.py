@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from minorant.data.large.store import Chunk, Runs, Store, joined_tables
 from minorant.data.sequences import InSequences, Sequences, read_groups, read_lengths, without_ids
 from minorant.data.source import Column
 from minorant.data.table import Table
+from minorant.params.cached import cached_property
 from minorant.params.trees import Array
 
 

@@ -8,7 +8,6 @@ in the hidden values instead would make EM slow just where much is hidden.
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -26,6 +25,7 @@ from minorant.families.linear import refuse_non_counts
 from minorant.families.newton import Quadratic
 from minorant.families.wrapper import Wrapper
 from minorant.kernels import tails
+from minorant.params.cached import cached_property
 from minorant.params.trees import Array, Params
 
 _BEYOND = 0.25  # of the data's spread: where a start puts a value past its only bound

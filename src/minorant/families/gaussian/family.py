@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ from minorant.families.gaussian.missing import CorrelatedGaps, Gaps, Independent
 from minorant.families.gaussian.prior import PseudoRows, as_prior
 from minorant.families.gaussian.redundancy import SetAside, find_redundancy
 from minorant.families.gaussian.structures import ONE_COLUMN_STRUCTURES, Structure, structure_named
+from minorant.params.cached import cached_property
 from minorant.params.constraints import Real
 from minorant.params.trees import Array, Params
 

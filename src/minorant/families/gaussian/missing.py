@@ -5,7 +5,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from minorant.families.gaussian.forms import FULL, tiled_room
 from minorant.kernels import gaps as kernels
 from minorant.kernels.gaps import LANES
 from minorant.kernels.memory import Scratch
+from minorant.params.cached import cached_property
 from minorant.params.trees import Array, Params
 
 _LEAST_SEEN = 0.01  # of a component's weight; with less in a column, its steps there are damped

@@ -6,13 +6,14 @@ components, Varies, or is the Identity.
 """
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 
 from minorant.families.gaussian.charts import StructureChart, principal_axes, shared_axes
 from minorant.families.gaussian.forms import DIAGONAL, FULL, Form
 from minorant.kernels import structures as kernels
+from minorant.params.cached import cached_property
 from minorant.params.constraints import Chart, Constraint, Positive, PositiveDefinite
 from minorant.params.trees import Array
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from minorant.data.source import Column, Source
 from minorant.models.continuous import NEGLIGIBLE, ContinuousModel
 from minorant.models.factor.posterior import condition, sums_of
 from minorant.models.factor.rows import Cells, Rows, block_size, cells_of, equivalent_cells
+from minorant.params.cached import cached_property
 from minorant.params.constraints import Positive, Real
 from minorant.params.shared import OnePositive
 from minorant.params.trees import Array, Params

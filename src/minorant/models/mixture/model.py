@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -19,6 +18,7 @@ from minorant.kernels.softmax import softmax
 from minorant.models.mixture.degeneracy import degeneracies
 from minorant.models.mixture.membership import Membership, log_weights
 from minorant.models.mixture.partitions import Partitioner
+from minorant.params.cached import cached_property
 from minorant.params.layout import Layout
 from minorant.params.trees import Array, Params, leaves, name_of, overlay, take, tree_map
 

@@ -5,12 +5,13 @@ They depend on the family only through its features, so they serve every family.
 
 import math
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache
 from itertools import count, product
 
 import numpy as np
 
 from minorant.kernels.seeding import seed_partition
+from minorant.params.cached import cached_property
 from minorant.params.trees import Array
 
 # kind: (on whitened features, Lloyd's steps, whether each seed is the best of several)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from minorant.kernels.kalman import follow
 from minorant.models.continuous import NEGLIGIBLE, ContinuousModel
 from minorant.models.state_space.series import Series, Sweep
 from minorant.models.state_space.starts import guess, step_variances
+from minorant.params.cached import cached_property
 from minorant.params.constraints import PositiveDefinite, Real
 from minorant.params.shared import PositiveDiagonal
 from minorant.params.trees import Array, Params
