@@ -204,11 +204,29 @@ def test_an_unseen_level_is_refused_with_its_file_and_row(tmp_path):
         fit.predict(stored(frame, "csv", tmp_path)[0])
 
 
-@pytest.mark.parametrize("n_rows", [7000, 7003])
-def test_a_long_block_holds_its_rows_by_column(n_rows):
-    rows = np.random.default_rng(0).random((n_rows, 5))
-    assert (as_table(rows).block(1).values[:, : n_rows - 1] == rows[1:].T).all()
-    assert rows.flags.writeable
+@pytest.mark.parametrize(
+    ("dtype", "order"),
+    [("f8", "C"), ("f8", "F"), ("f4", "C"), ("i1", "C"), ("?", "F"), (">f8", "C")],
+)
+def test_a_long_block_holds_its_rows_by_column(dtype, order):
+    whole = np.random.default_rng(0).normal(size=(20_004, 19)).round(1).astype(dtype, order)
+    for rows in whole, whole[:, :3], whole[:-3, 2:3], whole[::-1], whole[:, ::2]:
+        block = as_table(rows).block(1)
+        assert (block.values[:, : len(rows) - 1] == rows[1:].T).all()
+        assert block.complete
+        assert rows.flags.writeable
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("row", [0, 9_999, 20_002])
+def test_a_long_block_finds_its_own_gaps_and_infinities(order, row):
+    whole = np.full((20_003, 5), 1e308, order=order)
+    whole[row, 3] = np.nan
+    assert as_table(whole[:, :3]).block().complete
+    assert not as_table(whole[:, :4]).block().complete
+    whole[row, 3] = -np.inf
+    with pytest.raises(ValueError, match=f"row {row}, column 3 holds -inf"):
+        as_table(whole).block()
 
 
 def test_compact_encodings_are_all_kept(monkeypatch):

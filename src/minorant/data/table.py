@@ -14,11 +14,12 @@ from minorant.data.sampling import Sampled, dealt, redrawn
 from minorant.data.source import Block, Column, E, T
 from minorant.data.threads import fold, in_order
 from minorant.kernels.memory import aligned, padded
-from minorant.kernels.transpose import transpose
+from minorant.kernels.transpose import copy_columns, transpose
 from minorant.params.cached import cached_property
 from minorant.params.trees import Array, tree_map
 
 _FREE_BYTES = 48 << 20  # of kept blocks, whatever the size of the input
+_LEAST_COMPILED = 1 << 14  # cells of a block; fewer are not worth the wait for a kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,14 +149,13 @@ class Table(Sampled):
         span = slice(start, stop)
         n_rows = len(places := self.places[span])
         values = aligned(len(self.columns), padded(n_rows))
-        _copy_by_column(self.values[span], values)
+        complete = _copy_by_column(self.values[span], values)
         values[:, n_rows:] = values[:, n_rows - 1 : n_rows]
         if self.weights is None:
             weights = _unit_weights(n_rows)
         else:
             weights = _pad_weights(self.weights[span], n_rows)
         labels = None if self.labels is None else self.labels[span]
-        complete = bool(np.isfinite(values).all())
         block = Block(values, weights, places, self.columns, complete, labels)
         if not block.complete:
             are_finite = np.array([[not column.is_bound] for column in self.columns])
@@ -174,14 +174,17 @@ class Table(Sampled):
         return _TableBlocks(self, size, encode, keep)
 
 
-def _copy_by_column(rows: Array, out: Array) -> None:
-    """`rows` is a view. A few cells are not worth the wait for a kernel to compile."""
-    is_plain = rows.dtype == float and rows.flags.c_contiguous and rows.flags.aligned
-    if is_plain and rows.shape[1] >= 4 and rows.size >= 1 << 15:
-        rows.flags.writeable = False  # so that there is one signature
-        transpose(rows, out)
-    else:
-        out[:, : len(rows)] = rows.T
+def _copy_by_column(rows: Array, out: Array) -> bool:
+    """Copy the view `rows` (n, d) to the start of `out` (d, B), and tell whether all is finite."""
+    is_native = rows.dtype.isnative and rows.flags.aligned and rows.dtype != np.float16
+    if is_native and rows.size >= _LEAST_COMPILED:
+        rows.flags.writeable = False  # so that there is one signature for each type and layout
+        if rows.strides[0] == rows.itemsize:
+            return copy_columns(rows.T, out)
+        if rows.strides[0] > rows.strides[1] == rows.itemsize:
+            return transpose(rows, out)
+    out[:, : len(rows)] = rows.T
+    return bool(np.isfinite(out[:, : len(rows)]).all())
 
 
 def _pad_weights(weights: Array | float, n_rows: int) -> Array:
