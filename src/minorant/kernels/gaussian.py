@@ -6,9 +6,11 @@ Shapes: `x` (d, B); `means` and `sums` (C, d); `constants` (C,); `out` and `resp
 import numpy as np
 
 from minorant.kernels.jit import kernel
-from minorant.kernels.simd import MEDIUM, NARROW, WIDE, load, splat, sqrt, store, total
+from minorant.kernels.simd import MEDIUM, REGISTERS, WIDE, load, prefetch, splat, sqrt, store, total
+from minorant.kernels.tiles import TILE, add_tile
 
-TILE = 3  # 3 × 3 sums and their 6 operands fit the 16 registers of AVX2
+_PANEL = WIDE if REGISTERS >= 32 else MEDIUM  # four such vectors take half of the registers
+_CELLS_IN_CACHE_LINE = 8
 _CACHED_CELLS = 24_000  # of x
 _NEGLIGIBLE = 1e-22  # of a stretch's responsibility: even 100 sd away, such a row adds nothing
 
@@ -23,6 +25,16 @@ def stretch(d: int) -> int:
 
 
 @kernel
+def _fetch_share(x: np.ndarray, row: int, n_rows: int, k: int, n_components: int) -> None:
+    """Ask for component k's share of rows to come: the processor cannot follow many columns."""
+    j = k
+    while j < len(x):
+        for ahead in range(0, n_rows, _CELLS_IN_CACHE_LINE):
+            prefetch(x, (j, row + ahead))
+        j += n_components
+
+
+@kernel
 def diagonal_log_density(
     x: np.ndarray, means: np.ndarray, precisions: np.ndarray, constants: np.ndarray, out: np.ndarray
 ) -> None:
@@ -30,6 +42,7 @@ def diagonal_log_density(
     n_components, d = means.shape
     for row in range(0, x.shape[1], WIDE):
         for k in range(n_components):
+            _fetch_share(x, row + 2 * WIDE, WIDE, k, n_components)
             distance = splat(0.0, WIDE)
             for j in range(d):
                 centred = load(x, (j, row), WIDE) - means[k, j]
@@ -47,23 +60,33 @@ def full_log_density(
     for start in range(0, x.shape[1], stretch(d)):
         stop = min(start + stretch(d), x.shape[1])
         for k in range(n_components):
-            for row in range(start, stop, MEDIUM):
-                zero = splat(0.0, MEDIUM)
+            for row in range(start, stop, _PANEL):
+                _fetch_share(x, row + stop - start, _PANEL, k, n_components)
+                zero = splat(0.0, _PANEL)
                 distance = zero
                 for i in range(spare):
                     z = zero
                     for j in range(i + 1):
-                        z += (load(x, (j, row), MEDIUM) - means[k, j]) * whiteners[k, i, j]
+                        z += (load(x, (j, row), _PANEL) - means[k, j]) * whiteners[k, i, j]
                     distance += z * z
                 for i in range(spare, d, 4):
                     z0 = z1 = z2 = z3 = zero
-                    for j in range(i + 4):
-                        centred = load(x, (j, row), MEDIUM) - means[k, j]
+                    for j in range(i + 1):
+                        centred = load(x, (j, row), _PANEL) - means[k, j]
                         z0 += centred * whiteners[k, i, j]
                         z1 += centred * whiteners[k, i + 1, j]
                         z2 += centred * whiteners[k, i + 2, j]
                         z3 += centred * whiteners[k, i + 3, j]
-                    distance += z0 * z0 + z1 * z1 + z2 * z2 + z3 * z3
+                    centred = load(x, (i + 1, row), _PANEL) - means[k, i + 1]
+                    z1 += centred * whiteners[k, i + 1, i + 1]
+                    z2 += centred * whiteners[k, i + 2, i + 1]
+                    z3 += centred * whiteners[k, i + 3, i + 1]
+                    centred = load(x, (i + 2, row), _PANEL) - means[k, i + 2]
+                    z2 += centred * whiteners[k, i + 2, i + 2]
+                    z3 += centred * whiteners[k, i + 3, i + 2]
+                    centred = load(x, (i + 3, row), _PANEL) - means[k, i + 3]
+                    z3 += centred * whiteners[k, i + 3, i + 3]
+                    distance = distance + z0 * z0 + z1 * z1 + z2 * z2 + z3 * z3
                 store(out, (k, row), constants[k] - 0.5 * distance)
 
 
@@ -185,23 +208,4 @@ def tiled_moments(
 
             for i in range(0, d, TILE):
                 for j in range(0, i + 1, TILE):
-                    s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = splat(0.0, NARROW)
-                    for row in range(0, length, NARROW):
-                        b0 = load(work, (j, row), NARROW)
-                        b1 = load(work, (j + 1, row), NARROW)
-                        b2 = load(work, (j + 2, row), NARROW)
-                        a = load(work, (i, row), NARROW)
-                        s00, s01, s02 = s00 + a * b0, s01 + a * b1, s02 + a * b2
-                        a = load(work, (i + 1, row), NARROW)
-                        s10, s11, s12 = s10 + a * b0, s11 + a * b1, s12 + a * b2
-                        a = load(work, (i + 2, row), NARROW)
-                        s20, s21, s22 = s20 + a * b0, s21 + a * b1, s22 + a * b2
-                    scatter[k, i, j] += total(s00)
-                    scatter[k, i, j + 1] += total(s01)
-                    scatter[k, i, j + 2] += total(s02)
-                    scatter[k, i + 1, j] += total(s10)
-                    scatter[k, i + 1, j + 1] += total(s11)
-                    scatter[k, i + 1, j + 2] += total(s12)
-                    scatter[k, i + 2, j] += total(s20)
-                    scatter[k, i + 2, j + 1] += total(s21)
-                    scatter[k, i + 2, j + 2] += total(s22)
+                    add_tile(scatter, k, i, j, work, length)

@@ -16,15 +16,20 @@ from numba.core.typing.templates import AbstractTemplate, infer_global, signatur
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
 
-def _register_lanes() -> int:
+def _registers() -> tuple[int, int]:
+    """How many vector registers the processor has, and the lanes of each."""
     features = config.CPU_FEATURES
     if features is None:
         features = llvmlite.binding.get_host_cpu_features().flatten()
     enabled = features.split(",")
-    return 8 if "+avx512f" in enabled else 4 if "+avx" in enabled else 2
+    if "+avx512f" in enabled:
+        return 32, 8
+    if llvmlite.binding.get_process_triple().startswith(("aarch64", "arm64")):
+        return 32, 2
+    return 16, 4 if "+avx" in enabled else 2
 
 
-NARROW = _register_lanes()
+REGISTERS, NARROW = _registers()
 MEDIUM = 2 * NARROW
 WIDE = 4 * NARROW
 
@@ -55,7 +60,7 @@ def like(vector: Any, value: float) -> Any:
     return ir.Constant(vector.type, [value] * vector.type.count)
 
 
-def _shuffle(builder: Any, vector: Any, lanes: list[int], following: Any = None) -> Any:
+def shuffle(builder: Any, vector: Any, lanes: list[int], following: Any = None) -> Any:
     mask = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), lanes)
     return builder.shuffle_vector(vector, vector if following is None else following, mask)
 
@@ -64,14 +69,19 @@ def _broadcast(builder: Any, value: Any, lanes: int) -> Any:
     if isinstance(value.type, ir.VectorType):
         return value
     empty = ir.Constant(ir.VectorType(ir.DoubleType(), lanes), ir.Undefined)
-    return _shuffle(builder, builder.insert_element(empty, value, ir.IntType(32)(0)), [0] * lanes)
+    return shuffle(builder, builder.insert_element(empty, value, ir.IntType(32)(0)), [0] * lanes)
+
+
+def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes: int) -> Any:
+    """A pointer to `lanes` values of an `array` of the type `kind`, from the list `index` on."""
+    array = context.make_array(kind)(context, builder, array)
+    first = cgutils.get_item_pointer(context, builder, kind, array, index)
+    return builder.bitcast(first, ir.VectorType(ir.DoubleType(), lanes).as_pointer())
 
 
 def _address(context: Any, builder: Any, sig: Any, args: Any, vector: Vector) -> Any:
-    array = context.make_array(sig.args[0])(context, builder, args[0])
     index = cgutils.unpack_tuple(builder, args[1])
-    first = cgutils.get_item_pointer(context, builder, sig.args[0], array, index)
-    return builder.bitcast(first, context.get_value_type(vector).as_pointer())
+    return address(context, builder, sig.args[0], args[0], index, vector.lanes)
 
 
 @intrinsic(prefer_literal=True)
@@ -92,6 +102,20 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, types.UniTuple(types.intp, array.ndim), vector), emit
 
 
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for the cache line at `index`, which may lie beyond the array."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
+        place = builder.bitcast(_address(context, builder, sig, args, Vector(1)), cgutils.voidptr_t)
+        hints = [cgutils.int32_t(hint) for hint in (0, 2, 1)]  # to read, into L2, as data
+        declared = ir.FunctionType(ir.VoidType(), [place.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
+        builder.call(function, [place, *hints])
+
+    return types.void(array, types.UniTuple(types.intp, array.ndim)), emit
+
+
 @intrinsic(prefer_literal=True)
 def splat(_: Any, value: Any, lanes: Any) -> Any:
     """`value` in every lane."""
@@ -109,8 +133,8 @@ def total(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         (value,) = args
         while (half := value.type.count // 2) >= 1:
-            low = _shuffle(builder, value, list(range(half)))
-            value = builder.fadd(low, _shuffle(builder, value, list(range(half, 2 * half))))
+            low = shuffle(builder, value, list(range(half)))
+            value = builder.fadd(low, shuffle(builder, value, list(range(half, 2 * half))))
         return builder.extract_element(value, ir.IntType(32)(0))
 
     return types.float64(vector), emit
@@ -121,8 +145,8 @@ def transposed(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """The columns of four vectors of four lanes."""
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        low, high = (_shuffle(builder, args[i], list(range(8)), args[i + 1]) for i in (0, 2))
-        columns = [_shuffle(builder, low, list(range(j, 16, 4)), high) for j in range(4)]
+        low, high = (shuffle(builder, args[i], list(range(8)), args[i + 1]) for i in (0, 2))
+        columns = [shuffle(builder, low, list(range(j, 16, 4)), high) for j in range(4)]
         return context.make_tuple(builder, sig.return_type, columns)
 
     return types.UniTuple(a, 4)(a, b, c, d), emit

@@ -11,6 +11,7 @@ import numpy as np
 from minorant.kernels import gaussian as kernels
 from minorant.kernels.matrices import factorize
 from minorant.kernels.memory import Scratch
+from minorant.kernels.tiles import TILE
 from minorant.params.trees import Array, Params
 
 _MAX_PAIRWISE_COLUMNS = 4
@@ -25,7 +26,7 @@ class Factored(NamedTuple):
 
 def tiled_room(n_components: int, d: int) -> tuple[Array, Array]:
     """The `scatter` and `work` of `tiled_moments`."""
-    size = d + -d % kernels.TILE
+    size = d + -d % TILE
     work = _scratch(size + 1, kernels.stretch(d))
     work[d:size] = 0.0
     return np.zeros((n_components, size, size)), work
