@@ -383,7 +383,7 @@ def test_outputs_are_checked_before_the_fit(monkeypatch):
 
 
 def test_a_closed_pipe_ends_the_command_quietly(penguins):
-    start = [sys.executable, "-c", "from minorant.cli.main import app; app()"]
+    start = [sys.executable, "-m", "minorant"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*start, "sample", penguins[1], "-n", "20000"], **pipes) as process:
         assert process.stdout.readline().startswith(b"species,")

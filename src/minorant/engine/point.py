@@ -1,19 +1,16 @@
 """Evaluating a model: every pass over the data that a fit makes is made and counted here."""
 
 import math
-import threading
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
 from minorant.engine.model import Model, log_prior, m_step, project
+from minorant.params.errors import raising_warnings
 from minorant.params.trees import Params, first_not_finite, tree_map
 
 _MAX_HALVINGS = 30
-_warning_filters = threading.RLock()  # they are global, so one trial at a time may change them
 
 
 class Point:
@@ -61,9 +58,9 @@ class Evaluator:
 
     def attempt(self, params: Params) -> Point | None:
         """The point at `params` that EM did not produce; None if either step fails or warns."""
-        trusted = hasattr(self.model, "project")
+        strictness = nullcontext() if hasattr(self.model, "project") else raising_warnings()
         try:
-            with np.errstate(all="raise", under="ignore"), nullcontext() if trusted else _strict():
+            with np.errstate(all="raise", under="ignore"), strictness:
                 point = self.at(project(self.model, params))
                 usable = math.isfinite(point.objective) and not first_not_finite(point.image)
         except Exception:
@@ -79,12 +76,3 @@ class Evaluator:
 
         nearby = [self.attempt(tree_map(nudge, point.params)) for _ in range(4)]
         return max((abs(near.objective - point.objective) for near in nearby if near), default=0.0)
-
-
-@contextmanager
-def _strict() -> Iterator[None]:
-    # Recording, unlike the filter "error", cannot raise an exception in another thread.
-    with _warning_filters, warnings.catch_warnings(record=True, action="always") as caught:
-        yield
-    if caught:
-        raise ArithmeticError(caught[0].message)

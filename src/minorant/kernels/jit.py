@@ -8,9 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.compiler_lock import global_compiler_lock
 
 _FILES = sorted(Path(__file__).parent.glob("*.py"))
 _SOURCES = f"_{zlib.crc32(b''.join(map(Path.read_bytes, _FILES))):08x}"
+
+if hasattr(os, "register_at_fork"):
+    # A child that is forked while another thread compiles or loads a kernel could never do either.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -2,6 +2,9 @@
 
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 
@@ -32,3 +35,26 @@ def warn(message: str, category: type[MinorantWarning]) -> None:
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "minorant":
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+_is_strict = ContextVar("is_strict", default=False)
+
+
+class _AnyIfStrict(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        return _is_strict.get()
+
+
+class _StrictWarning(Warning, metaclass=_AnyIfStrict):
+    """As a filter's category, it matches any warning within `raising_warnings`, and else none."""
+
+
+@contextmanager
+def raising_warnings() -> Iterator[None]:
+    """Turn warnings into errors on this thread alone. `catch_warnings` would act on all threads."""
+    warnings.simplefilter("error", _StrictWarning)
+    token = _is_strict.set(True)
+    try:
+        yield
+    finally:
+        _is_strict.reset(token)
