@@ -27,9 +27,9 @@ NEIGHBOURS = [
 ]
 
 
-def problem(n, d, k, covariance):
+def problem(n, d, k, covariance, seed=0):
     """Overlapping clusters, on which EM keeps moving, and a start."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     centres = rng.normal(size=(k, d)) * 3 / np.sqrt(d)
     X = rng.normal(size=(n, d)) + centres[rng.integers(k, size=n)]
     unit = np.tile(np.eye(d), (k, 1, 1)) if covariance == "full" else np.ones((k, d))
@@ -59,6 +59,7 @@ def fit_onedal(X, start, covariance, n_iter):
         maxIterations=n_iter,
         accuracyThreshold=0.0,
         regularizationFactor=0.0,
+        fptype="float" if X.dtype == np.float32 else "double",
         covarianceStorage="full" if covariance == "full" else "diagonal",
     )
     result = algorithm.compute(X, weights[None], means, [np.atleast_2d(each) for each in unit])

@@ -30,7 +30,7 @@ PEERS = {
     "families": ["stepmix", "pomegranate"],
     "continuous": ["pykalman", "statsmodels", "dynamax"],
 }
-PEERS["operations"] = sorted({peer for peers in PEERS.values() for peer in peers})
+PEERS["operations"] = ["polars", *sorted({peer for peers in PEERS.values() for peer in peers})]
 
 
 def main(arguments):

@@ -6,8 +6,6 @@ import warnings
 
 import numpy as np
 
-from minorant.report.summary import format_table
-
 
 def seconds(function, repeats=4):
     """The least time of `function()`, and its result. Repeats leave out the warming up."""
@@ -56,4 +54,8 @@ def print_table(title, header, rows):
             return f"{cell:,.0f}" if abs(cell) >= 100 else f"{cell:.3g}"
         return "–" if cell is None else str(cell)
 
-    print(f"\n{title}", *format_table([header, *([*map(show, row)] for row in rows)]), sep="\n")
+    cells = [header, *([*map(show, row)] for row in rows)]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    print(f"\n{title}")
+    for name, *rest in cells:
+        print(name.ljust(first), *map(str.rjust, rest, widths), sep="  ", flush=True)
