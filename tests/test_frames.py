@@ -311,3 +311,17 @@ def test_hashing_finds_the_rows_that_sorting_finds(seed, d, n_values):
     rows, found = mn.empirical(X)
     np.testing.assert_array_equal(np.nan_to_num(rows, nan=99), expected)
     np.testing.assert_array_equal(found, counts)
+
+
+def test_long_columns_are_read_alike_on_threads():
+    X = PENGUINS.sample(30_000, replace=True, random_state=0).assign(flag=True)
+    one, three = (as_table(X, n_jobs=n) for n in (1, 3))
+    assert one.columns == three.columns
+    assert one.columns[-1].levels == (False, True)
+    np.testing.assert_array_equal(one.values, three.values)
+
+
+def test_decimals_with_gaps_are_the_nearest_floats():
+    cells = [Decimal("2.30"), None, Decimal("7.00")]
+    for X in pa.table({"a": cells}), pl.DataFrame({"a": cells}):
+        np.testing.assert_array_equal(as_table(X).values[:, 0], [2.3, np.nan, 7])

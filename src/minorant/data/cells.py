@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -14,20 +14,48 @@ from minorant.data.source import Column, RowError
 from minorant.params.trees import Array
 
 _MAX_LISTED = 20  # levels in a message
+_BOOLEANS = False, True
+
+
+def cells_in(frame: Any, positions: Sequence[int]) -> list[Any]:
+    """Those columns of a frame, as `cells_of` gives them."""
+    if not frame.implementation.is_pandas():
+        labels = frame.columns
+        return [cells_of(frame.get_column(labels[j])) for j in positions]
+    # A narwhals series takes longer to make than a short column takes to read.
+    native = frame.to_native()
+    return [_pandas_cells(native.iloc[:, j]) for j in positions]
 
 
 def cells_of(series: Any) -> Any:
-    """Numbers as an array with NaN for null; anything else stays a series."""
-    if not series.dtype.is_numeric():
-        return series
-    cells = (series.cast(nw.Float64) if series.null_count() else series).to_numpy()
-    return cells if cells.dtype.kind in "fiu" else cells.astype(float)
+    """Numbers as a NumPy array with NaN for null; others as an array of NumPy, pandas or Arrow."""
+    if series.implementation.is_pandas():
+        return _pandas_cells(series.to_native())
+    if series.dtype.is_numeric():
+        cells = (series.cast(nw.Float64) if series.dtype == nw.Int128 else series).to_numpy()
+        return cells if cells.dtype.kind in "fiu" else cells.astype(float)
+    return series.to_numpy() if series.dtype == nw.Object else series.to_arrow()
+
+
+def _pandas_cells(series: Any) -> Any:
+    import pandas as pd
+
+    if isinstance(series.dtype, np.dtype):
+        return series.to_numpy()
+    if (cells := series.array).dtype.kind in "fiu":
+        return cells.to_numpy(float, na_value=np.nan) if series.hasnans else cells.to_numpy()
+    if isinstance(cells, pd.arrays.ArrowExtensionArray):
+        chunks = cells.__arrow_array__()
+        return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+    return cells
 
 
 def read_column(cells: Any, name: Hashable, like: Column | None) -> tuple[Array, Column]:
-    """The values of an array or a series. Levels are those of `like`, or else are learned."""
-    if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiu" and not (like and like.levels):
-        return cells, like or Column(name)
+    """The values of a column's `cells`. Levels are those of `like`, or else are learned."""
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiub":
+        own = _BOOLEANS if cells.dtype == bool else None
+        if like is None or like.levels in (None, own):
+            return cells, like or Column(name, own)
     codes, seen, order = factorize(cells, str(Column(name)))
     column = like or _learn(name, [value for value in seen if value is not None], order)
     places = {level: code for code, level in enumerate(column.levels or ())}
@@ -39,7 +67,7 @@ def read_column(cells: Any, name: Hashable, like: Column | None) -> tuple[Array,
             known = list(places)[:_MAX_LISTED]
             cause = f"the fit saw only {known}" if places else "that is no number"
             raise RowError(int(np.argmax(codes == code)), f", {column} holds {value!r}: {cause}")
-    return meanings[codes], column
+    return meanings.take(codes), column
 
 
 def factorize(cells: Any, subject: str) -> tuple[Array, list[Any], list[Any] | None]:
@@ -49,22 +77,31 @@ def factorize(cells: Any, subject: str) -> tuple[Array, list[Any], list[Any] | N
     is None unless the type is categorical, and empty unless that is ordered.
     """
     import pandas as pd
+    import pyarrow as pa
 
-    if cells.dtype.is_temporal() if isinstance(cells, nw.Series) else cells.dtype.kind in "mM":
+    cells = cells_of(cells) if isinstance(cells, nw.Series) else cells
+    is_arrow = isinstance(cells, pa.Array)
+    if pa.types.is_temporal(cells.type) if is_arrow else cells.dtype.kind in "mM":
         raise ValueError(f"{subject} holds dates or times: turn them into numbers, or leave it out")
-    is_declared = isinstance(cells, nw.Series) and cells.dtype in (nw.Categorical, nw.Enum)
-    if isinstance(cells, nw.Series):
-        # Converted as a series, an Arrow dictionary would give its nulls a level.
-        cells = cells.to_frame().to_pandas().iloc[:, 0]
+    if is_arrow and pa.types.is_dictionary(cells.type):
+        cells, is_arrow = cells.to_pandas().array, False
     try:
-        codes, seen = pd.factorize(cells)
+        codes, seen = _factorize_arrow(cells) if is_arrow else pd.factorize(cells)
     except (TypeError, NotImplementedError):
-        kinds = Counter(type(cell).__name__ for cell in cells)
+        kinds = Counter(type(cell).__name__ for cell in cells.tolist())
         raise TypeError(
             f"{subject} holds {list(kinds)}: each argument must be a string or a number"
         ) from None
-    order = list(cells.dtype.categories) if getattr(cells.dtype, "ordered", False) else []
-    return codes, list(map(_tidy, seen.tolist())), list(map(_tidy, order)) if is_declared else None
+    order = None
+    if isinstance(cells, pd.Categorical):
+        order = list(map(_tidy, cells.categories)) if cells.ordered else []
+    return codes, list(map(_tidy, seen.tolist())), order
+
+
+def _factorize_arrow(cells: Any) -> tuple[Array, Any]:
+    coded = cells.dictionary_encode()
+    codes = coded.indices.fill_null(-1) if coded.null_count else coded.indices
+    return codes.to_numpy(), coded.dictionary
 
 
 def _tidy(value: Any) -> Any:
@@ -75,7 +112,7 @@ def _tidy(value: Any) -> Any:
 
 def _learn(name: Hashable, seen: list[Any], order: list[Any] | None) -> Column:
     if seen and all(isinstance(value, bool) for value in seen):
-        return Column(name, (False, True))
+        return Column(name, _BOOLEANS)
     if not seen or (order is None and all(isinstance(value, Real | Decimal) for value in seen)):
         return Column(name)
     return Column(name, sorted_levels(seen, order), is_declared=order is not None)

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from minorant.data.cells import cells_of, read_column
+from minorant.data.cells import cells_in, read_column
 from minorant.data.frames import as_frame, names_in
 from minorant.data.source import Column, RowError
 from minorant.data.table import Table
-from minorant.data.threads import thread_count
+from minorant.data.threads import in_order, thread_count
 from minorant.params.trees import Array
+
+_LEAST_THREADED = 20_000  # rows; a shorter column is read before a thread wakes
 
 
 def as_table(
@@ -26,12 +28,13 @@ def as_table(
     """
     if isinstance(X, Table):
         return X
-    frame = as_frame(X)
-    values, columns, original = _read_array(X, like) if frame is None else _read_frame(frame, like)
+    frame, n_threads = as_frame(X), thread_count(n_jobs)
+    values, columns, original = (
+        _read_array(X, like) if frame is None else _read_frame(frame, like, n_threads)
+    )
     is_copy = not (isinstance(original, np.ndarray) and np.may_share_memory(original, values))
     weights = as_weights(sample_weight, len(values))
     library = None if frame is None else frame.implementation.value
-    n_threads = thread_count(n_jobs)
     return Table(values, columns, weights, n_threads=n_threads, is_copy=is_copy, library=library)
 
 
@@ -63,7 +66,9 @@ def _read_array(X: Any, like: Sequence[Column] | None) -> tuple[Array, tuple[Col
     return *_assemble(list(values.T), [c.name for c in like] if like else names, like), None
 
 
-def _read_frame(frame: Any, like: Sequence[Column] | None) -> tuple[Array, tuple[Column, ...], Any]:
+def _read_frame(
+    frame: Any, like: Sequence[Column] | None, n_threads: int
+) -> tuple[Array, tuple[Column, ...], Any]:
     """The values and columns, and an array of the frame with which they may share memory."""
     names, native = names_in(frame), frame.to_native()
     chosen = _match(names, len(frame), like)
@@ -73,9 +78,7 @@ def _read_frame(frame: Any, like: Sequence[Column] | None) -> tuple[Array, tuple
         if not others and isinstance(dtype, np.dtype) and dtype.kind in "fiu":
             columns = tuple(like or map(Column, names))
             return part.to_numpy(), columns, native.iloc[:, chosen[0]].to_numpy()
-    labels = frame.columns
-    cells = [cells_of(frame.get_column(labels[j])) for j in chosen]
-    return *_assemble(cells, [names[j] for j in chosen], like), None
+    return *_assemble(cells_in(frame, chosen), [names[j] for j in chosen], like, n_threads), None
 
 
 def _has_levels(like: Sequence[Column] | None) -> bool:
@@ -167,12 +170,14 @@ def _are_positions(names: list[Hashable]) -> bool:
 
 
 def _assemble(
-    cells: list[Any], names: list[Hashable], like: Sequence[Column] | None
+    cells: list[Any], names: list[Hashable], like: Sequence[Column] | None, n_threads: int = 1
 ) -> tuple[Array, tuple[Column, ...]]:
     numeric = all(isinstance(part, np.ndarray) and part.dtype == np.float32 for part in cells)
     values = np.empty((len(cells[0]), len(cells)), np.float32 if numeric else float, order="F")
-    columns = []
-    for j, (part, name) in enumerate(zip(cells, names, strict=True)):
-        values[:, j], column = read_column(part, name, like[j] if like else None)
-        columns.append(column)
-    return values, tuple(columns)
+
+    def read(j: int) -> Column:
+        values[:, j], column = read_column(cells[j], names[j], like[j] if like else None)
+        return column
+
+    n_threads = n_threads if len(values) >= _LEAST_THREADED else 1
+    return values, tuple(in_order(read, len(cells), n_threads))

@@ -1,6 +1,6 @@
 """The frames of pandas, polars and Arrow: recognising them, and giving results back in them."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import narwhals as nw
@@ -14,6 +14,8 @@ _EXACT = 2.0**53  # whole numbers below this are exact as floats
 
 def as_frame(X: Any) -> Any:
     """A narwhals frame if `X` is a frame or a series, and else None. A polars query is run."""
+    if isinstance(X, np.ndarray):  # narwhals would take long to rule out each kind of frame
+        return None
     try:
         frame = nw.from_native(X, allow_series=True, pass_through=True)
     except nw.exceptions.DuplicateError:
@@ -68,14 +70,30 @@ def decoded_rows(values: Array, columns: Sequence[Column], library: Any) -> Any:
     """Complete rows of a `Table`. If some columns have levels, a frame of `library` or objects."""
     if not any(column.levels for column in columns):
         return values
-    decoded = {
-        column.name: decode(cells.astype(np.int64) if are_whole(cells) else cells, column)
-        for cells, column in zip(values.T, columns, strict=True)
-    }
     if library is None:
-        return np.array(list(decoded.values()), dtype=object).T
-    plain = {
-        name if library == "pandas" else str(name): c.tolist() if c.dtype == object else c
-        for name, c in decoded.items()
+        pairs = zip(values.T, columns, strict=True)
+        return np.array([decode(_typed(cells), column) for cells, column in pairs], dtype=object).T
+    if library == "pandas":
+        import pandas as pd
+
+        def spelled(levels: list[Any], codes: Array) -> Any:
+            return pd.Series(levels).array.take(codes)
+
+        return pd.DataFrame(_by_name(values, columns, spelled), copy=False)
+    own = _by_name(values, columns, lambda ls, codes: nw.new_series("", ls, backend=library)[codes])
+    return nw.from_dict({str(name): c for name, c in own.items()}, backend=library).to_native()
+
+
+def _by_name(
+    values: Array, columns: Sequence[Column], spelled: Callable[[list[Any], Array], Any]
+) -> dict[Hashable, Any]:
+    """A library takes cells from its own array of levels far sooner than it reads objects."""
+    return {
+        c.name: spelled(list(c.levels), cells.astype(np.intp)) if c.levels else _typed(cells)
+        for cells, c in zip(values.T, columns, strict=True)
     }
-    return nw.from_dict(plain, backend=library).to_native()  # type: ignore[arg-type]
+
+
+def _typed(cells: Array) -> Array:
+    is_whole = are_whole(cells[:16]) and are_whole(cells)  # a few cells tell of most measurements
+    return cells.astype(np.int64 if is_whole else float)
