@@ -153,12 +153,15 @@ class FittedMixture(Estimator):
         return self._imputed(X, self._table(X), draws, random_state)
 
     def _imputed(self, X: Any, table: Table, draws: int | None, random_state: Any) -> Any:
-        positions, places = positions_in(X, self._columns), np.asarray(table.places)
+        positions, places = positions_in(X, self._columns), table.row_numbers
         gaps = [np.flatnonzero(np.isnan(cells)) for cells in table.values.T]
 
         def completed(values: Array) -> Any:
             changes = {
-                positions[j]: (places[rows], decode(values[rows, j], self._columns[j]))
+                positions[j]: (
+                    rows if places is None else places[rows],
+                    decode(values[rows, j], self._columns[j]),
+                )
                 for j, rows in enumerate(gaps)
                 if len(rows)
             }
