@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from minorant import __version__
 from minorant.cli.fitting import Fitted
 from minorant.data.table import Table
 from minorant.estimators.plotting import Portrait, class_word
@@ -71,6 +72,7 @@ def report(fitted: Fitted, source: str) -> str:
         criterion_picture=criterion,
         trace_picture=trace,
         notices=_once_each([*fitted.voice.notices, *description.notices]),
+        version=__version__,
     )
     return render_page(page)
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minorant import __version__
 from minorant.inference.criteria import aic, bic
 from minorant.params.trees import Array
 from minorant.report.canvas import colour
@@ -52,6 +51,7 @@ class Page:
     criterion_picture: Picture | None
     trace_picture: Picture
     notices: Sequence[str]
+    version: str
 
 
 class Cell(NamedTuple):
@@ -87,7 +87,7 @@ def render_page(page: Page) -> str:
         return f"{line.what} {numbers(line.values, 3)[k]}" if line else ""
 
     cards = [[(trait, figure(trait, k)) for trait in own] for k, own in enumerate(found)]
-    return _render("page.html", fit, page.errors, page=page, traits=cards, version=__version__)
+    return _render("page.html", fit, page.errors, page=page, traits=cards)
 
 
 def picture(caption: str, draw: Callable[[Any], object], is_wide: bool = False) -> Picture:
