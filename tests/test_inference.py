@@ -667,6 +667,15 @@ def test_sandwich_is_the_same_when_few_scores_fit_in_memory(monkeypatch):
     assert_allclose(model.infer(FAITHFUL, kind="sandwich").cov, whole.cov, atol=1e-10)
 
 
+def test_sandwich_over_blocks_is_that_of_all_rows_at_once():
+    rng = np.random.default_rng(0)
+    x, weights = rng.gamma(3.0, size=60_000), rng.uniform(size=60_000) * (np.arange(60_000) % 7)
+    model = fit(x, 1, sample_weight=weights)
+    terms = weights * (x - model.means_.item()) / weights.sum()
+    found = model.infer(x, weights, "sandwich").se["means"].item()
+    assert found == pytest.approx(np.linalg.norm(terms), rel=1e-6)
+
+
 def test_sandwich_intervals_cover_where_the_model_is_wrong():
     rng, covered = np.random.default_rng(0), {"observed": 0, "sandwich": 0}
     for _ in range(100):

@@ -10,6 +10,8 @@ from minorant.engine.model import Model, require
 from minorant.engine.point import Point
 from minorant.params.trees import Array, Params
 
+_BLOCK_CELLS = 1 << 15  # so that the work stays in the cache
+
 
 @dataclass(frozen=True)
 class Decomposition:
@@ -31,13 +33,19 @@ class Decomposition:
 
 
 def normalize(joint: Array) -> tuple[Array, Array]:
-    """The log-posterior (n, K) and the log-likelihood (n,); both −∞ for an impossible row."""
-    peaks = joint.max(axis=1)
-    is_possible = peaks != -np.inf
+    """The posterior (n, K) and the log-likelihood (n,); 0 and −∞ for an impossible row."""
+    posterior, row_loglik = np.empty_like(joint), np.empty(len(joint))
+    size = max(_BLOCK_CELLS // joint.shape[1], 1)
     with np.errstate(under="ignore", invalid="ignore"):
-        shifted = joint - np.where(is_possible, peaks, 0.0)[:, None]
-        log_sums = np.log(np.where(is_possible, np.exp(shifted).sum(axis=1), 1.0))
-    return shifted - log_sums[:, None], peaks + log_sums
+        for start in range(0, len(joint), size):
+            rows = slice(start, start + size)
+            by_class = joint[rows].T.copy()  # NumPy is ten times slower along a short last axis
+            peaks = by_class.max(axis=0)
+            by_class -= np.maximum(peaks, np.finfo(float).min)
+            sums = np.maximum(np.exp(by_class, out=by_class).sum(axis=0), 1.0)
+            np.divide(by_class, sums, out=posterior[rows].T)
+            row_loglik[rows] = peaks + np.log(sums)
+    return posterior, row_loglik
 
 
 def expectation(mass: Array, logs: Array) -> float:
@@ -56,13 +64,13 @@ class JointTable:
             raise ValueError(f"log_joint must return shape (n, K), not {self.joint.shape}")
         row_weights = getattr(model, "row_weights", None)
         self.weights = np.asarray(row_weights(data)) if row_weights else np.ones(len(self.joint))
-        self.log_posterior, row_loglik = normalize(self.joint)
-        self.loglik = expectation(self.weights, row_loglik)
+        self.posterior, self._row_loglik = normalize(self.joint)
+        self.loglik = expectation(self.weights, self._row_loglik)
 
     @property
-    def posterior(self) -> Array:
-        with np.errstate(under="ignore"):
-            return np.exp(self.log_posterior)
+    def log_posterior(self) -> Array:
+        """(n, K), and finite where the posterior underflows."""
+        return self.joint - np.maximum(self._row_loglik, np.finfo(float).min)[:, None]
 
     def decompose(self, q: Array) -> Decomposition:
         with np.errstate(divide="ignore", invalid="ignore", under="ignore"):

@@ -75,17 +75,18 @@ class Surface:
         image = Point(self.model, self.params(move), self.data).image
         return (self.layout.to_free(image) - self._centre) / self._widths
 
-    def slope_of(self, function: Callable[[Params], Array], i: int) -> Array:
-        """The derivative in coordinate `i` of any function of the parameters."""
+    def either_side(self, i: int) -> tuple[Params, Params]:
+        """The parameters `steps[i]` ahead and behind in coordinate `i`."""
         move = _axis(self.steps, i)
-        return (function(self.params(move)) - function(self.params(-move))) / (2 * move[i])
+        return self.params(move), self.params(-move)
 
     @cached_property
     def jacobian(self) -> Array:
         """(entries, p)."""
         jacobian = np.empty((len(flatten(self.params(np.zeros(self.size)))), self.size))
-        for i in range(self.size):
-            jacobian[:, i] = self.slope_of(flatten, i)
+        for i, step in enumerate(self.steps):
+            ahead, behind = map(flatten, self.either_side(i))
+            jacobian[:, i] = (ahead - behind) / (2 * step)
         return jacobian
 
     def derivatives(self) -> tuple[Array, Array]:

@@ -121,16 +121,17 @@ class JointModel:
 
     def e_step(self, params: Params, data: Any) -> tuple[JointStats, float]:
         data = self.bind(data)[1]
-        log_posterior, row_loglik = normalize(self._joint(params, data))
+        posterior, row_loglik = normalize(self._joint(params, data))
         if data.is_new:
             _refuse_faulty_rows(row_loglik, params)
             data.is_new = False
         with np.errstate(under="ignore"):
-            stats = self.statistics_for(np.exp(log_posterior), params, data)
+            stats = self.statistics_for(posterior, params, data)
         return stats, expectation(data.row_weights, row_loglik)
 
     def statistics_for(self, q: Array, params: Params, data: Observations) -> JointStats:
-        return JointStats(data.X, q if data.weights is None else q * data.weights[:, None])
+        weights = data.row_weights
+        return JointStats(data.X, q if (weights == 1).all() else q * weights[:, None])
 
     def expected_loglik(self, params: Params, stats: JointStats) -> float:
         with np.errstate(divide="ignore", over="ignore"):
@@ -172,7 +173,8 @@ class JointModel:
 
     def log_joint(self, params: Params, data: Any) -> Array:
         data = self.bind(data)[1]
-        return self._joint(params, data)[data.row_weights > 0]
+        joint = self._joint(params, data)
+        return joint if data.row_weights.all() else joint[data.row_weights > 0]
 
     def row_loglik(self, params: Params, data: Any) -> Array:
         return normalize(self.log_joint(params, data))[1]
