@@ -23,7 +23,7 @@ def command(monkeypatch):
     monkeypatch.setattr(streaming, "_BATCH_ROWS", 200)
 
     def run(memory, *arguments):
-        monkeypatch.setattr(streaming, "_memory", lambda: memory)
+        monkeypatch.setattr(streaming, "memory_size", lambda: memory)
         done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
         assert ("read in chunks" in done.stderr) == (memory == 0)
         return done

@@ -12,7 +12,7 @@ from large import assert_same_fit, on_dask, stored, survey
 import minorant as mn
 from minorant import families as fam
 from minorant.data.convert import as_table
-from minorant.data.large import arrays, file, local
+from minorant.data.large import arrays, file, local, spool
 from minorant.data.large.opening import as_source
 
 pytestmark = pytest.mark.filterwarnings("ignore::minorant.ConvergenceWarning")
@@ -89,6 +89,30 @@ def test_a_copy_on_write_map_keeps_its_changes(tmp_path):
     X[:, 0] += 100
     assert mn.GaussianMixture().fit(X).means_[0, 0] == pytest.approx(ARRAY[:, 0].mean() + 100)
     assert X[:, 0].min() > 90
+
+
+@pytest.mark.parametrize("room", [0, 100_000, 1e9])
+def test_blocks_are_kept_as_far_as_there_is_room(room, tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "memory_size", lambda: 8 * room)
+    source, encoded = as_source(stored(CELLS, "parquet", tmp_path)[0]), []
+
+    def encode(block):
+        encoded.append(len(block.rows))
+        return block
+
+    blocks = source.blocks(200, encode, keep=True)
+    for _ in range(2):
+        encoded.clear()
+        rows = blocks.collect(lambda block: block.values.T)
+        np.testing.assert_array_equal(rows, as_table(CELLS).values)
+    assert (sum(encoded) > 0, sum(encoded) < len(CELLS)) == (room < 1e9, room > 0)
+    assert blocks.reduce(lambda block: block.values.ctypes.data % 64) == 0
+
+
+def test_blocks_that_cannot_be_kept_are_made_again(tmp_path):
+    source = as_source(stored(ARRAY, "npy", tmp_path)[0])
+    blocks = source.blocks(200, lambda block: lambda: len(block.rows), keep=True)
+    assert [blocks.reduce(lambda count: count()) for _ in range(2)] == [len(ARRAY)] * 2
 
 
 def test_threads_change_no_bit(tmp_path):

@@ -1,6 +1,5 @@
 """Files too large for memory. Their first rows are read as usual, and settle the scan of all."""
 
-import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -20,6 +19,7 @@ from minorant.data.convert import as_table
 from minorant.data.large.opening import as_source
 from minorant.data.large.scan import Scan, format_of, scan
 from minorant.data.large.sequences import as_partitioned_sequences
+from minorant.data.large.spool import memory_size
 from minorant.params.trees import Array
 
 T = TypeVar("T")
@@ -38,16 +38,7 @@ def is_too_large(path: str) -> bool:
 
         with suppress(OSError, ValueError):  # the usual reader will tell
             size = 8 * (metadata := read_metadata(path)).num_rows * metadata.num_columns
-    return _COPIES * size > _memory()
-
-
-def _memory() -> float:
-    """The machine's, or a container's limit."""
-    limits = [np.inf]
-    with suppress(AttributeError, OSError, ValueError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(limits)
+    return _COPIES * size > memory_size()
 
 
 def load(path: str, roles: inputs.Roles, layout: Mapping[str, Any], voice: Voice) -> inputs.Dataset:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 import numpy as np
+import pyarrow as pa
 from numpy.lib import format as npy
 from numpy.lib.array_utils import byte_bounds
 
@@ -50,7 +51,10 @@ class Npy(_ArrayFile):
     def _read(self, part: Part) -> Iterator[tuple[Array, Array | None]]:
         with self._place.open("rb") as file:
             for first, n_rows, _ in spans(part.first_row, part.n_rows, self._chunk_rows):
-                rows = np.empty((n_rows, self._width), self._dtype, "F" if self._by_column else "C")
+                # Arrow's allocator reuses its pages, where NumPy's would fault on new ones.
+                memory = pa.allocate_buffer(n_rows * self._width * self._dtype.itemsize)
+                order = "F" if self._by_column else "C"
+                rows = np.ndarray((n_rows, self._width), self._dtype, memory, order=order)
                 if self._by_column:
                     for j in self._chosen:
                         self._fill(rows[:, j], file, j * self.n_rows + first)

@@ -36,6 +36,10 @@ class Wanted(NamedTuple):
         return [*chosen, *weights]
 
 
+class FileError(ValueError):
+    """A fault whose message names its file."""
+
+
 class File(ABC):
     """A subclass sets `parts`, and `kinds`: what each column holds, or None if that is unknown."""
 
@@ -63,30 +67,33 @@ class File(ABC):
 
     def chunks(self, part: Part) -> Iterator[tuple[Any, Any]]:
         """The cells and the weights of each chunk of `part`."""
-        with self._naming():
-            self._require_unchanged()
-            try:
+        self.require_unchanged()
+        try:
+            with self._naming():
                 for chunk in self._read(part):
-                    self._require_unchanged()
+                    if self._state() != self._first_state:
+                        break
                     yield chunk
-            except (OSError, ValueError):
-                self._require_unchanged()  # which would be the cause
-                raise
+        except FileError:
+            self.require_unchanged()  # which would be the cause
+            raise
+        self.require_unchanged()
 
     def _state(self) -> Any:
         status = self._place.stat()
         return status.st_ino, status.st_size, status.st_mtime_ns
 
-    def _require_unchanged(self) -> None:
-        if self._state() != self._first_state:
-            raise ValueError("the file has changed since it was first read")
+    def require_unchanged(self) -> None:
+        with self._naming():
+            if self._state() != self._first_state:
+                raise ValueError("the file has changed since it was first read")
 
     @contextmanager
     def _naming(self) -> Iterator[None]:
         try:
             yield
         except (OSError, ValueError, NotImplementedError) as error:  # Arrow's are among them
-            raise ValueError(f"{self.path}: {getattr(error, 'strerror', None) or error}") from error
+            raise FileError(f"{self.path}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def chunk_rows(n_columns: int) -> int:

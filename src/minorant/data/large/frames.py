@@ -2,9 +2,6 @@
 
 import csv
 import io
-import tempfile
-import threading
-import weakref
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -17,6 +14,7 @@ from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, open_csv
 from pyarrow.parquet import ParquetFile
 
 from minorant.data.large.file import CHUNKS_IN_PART, File, Part, Wanted, chunk_rows
+from minorant.data.large.spool import Spool
 
 _BUFFER_BYTES = 1 << 20  # for each column, so that a huge row group is not read whole
 _TEXT_BYTES = 4 << 20  # in a chunk
@@ -91,28 +89,6 @@ class Dialect(NamedTuple):
     missing: Sequence[str] | None
 
 
-class Spool:
-    """A temporary file of batches. It has no name, so it goes even if the process is killed."""
-
-    def __init__(self) -> None:
-        self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-
-    def add(self, batch: pa.RecordBatch) -> tuple[int, int]:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, batch.schema) as writer:
-            writer.write(batch)
-        with self._lock:
-            return self._file.seek(0, io.SEEK_END), self._file.write(sink.getvalue())
-
-    def get(self, offset: int, size: int) -> pa.RecordBatch:
-        buffer = pa.allocate_buffer(size)
-        with self._lock:
-            self._file.seek(offset)
-            self._file.readinto(buffer)
-        return pa.ipc.open_stream(buffer).read_next_batch()
-
-
 class Text(_FrameFile):
     """A column has the type of its first cells that are not missing, and must keep to it."""
 
@@ -178,4 +154,4 @@ class Text(_FrameFile):
         return None
 
     def _read(self, part: Part) -> Iterator[tuple[pa.Table, Any]]:
-        yield self._split(self._spool.get(*part.address))
+        yield self._split(self._spool.get(part.address))

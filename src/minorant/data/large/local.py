@@ -10,7 +10,8 @@ from typing import Any, Generic
 
 import numpy as np
 
-from minorant.data.large.file import File
+from minorant.data.large.file import File, FileError
+from minorant.data.large.spool import Kept
 from minorant.data.large.store import Chunk, Pieces, Runs, Spliced, joined, rows_of, total_of
 from minorant.data.source import E, T
 from minorant.data.table import add_trees
@@ -47,20 +48,24 @@ class LocalStore:
     def blocks(
         self, cut: Callable[[Any], Pieces[E]], keep: bool = False, all_rows: bool = True
     ) -> "_LocalBlocks[E]":
-        return _LocalBlocks(self, cut)
+        return _LocalBlocks(self, cut, keep)
 
 
 class _LocalBlocks(Generic[E]):
-    """One thread more than may compute takes part, so that reading overlaps with computing."""
-
-    def __init__(self, store: LocalStore, cut: Callable[[Any], Pieces[E]]) -> None:
-        self._store, self._cut, self._n_readers = store, cut, store.n_threads + 1
+    def __init__(self, store: LocalStore, cut: Callable[[Any], Pieces[E]], keep: bool) -> None:
+        self._store, self._cut = store, cut
+        self._kept: Kept[E] = Kept(keep)
         starts = accumulate((file.n_rows for file in store.files), initial=0)
         self._parts = [
             (file, part, start)
             for file, start in zip(store.files, starts, strict=False)
             for part in file.parts
         ]
+
+    @property
+    def _n_readers(self) -> int:
+        """While files are read, one thread more than may compute, so that the two overlap."""
+        return self._store.n_threads + (len(self._kept) < len(self._parts))
 
     def _stored(self, i: int) -> Iterator[Chunk]:
         file, part, start = self._parts[i]
@@ -83,18 +88,24 @@ class _LocalBlocks(Generic[E]):
                 yield Spliced([c for c in shares if len(c.cells)], runs.between(start, end))
                 start, held = end, held[-1:]
 
-    def _worked(self, i: int, work: Callable[[Pieces[E]], Any]) -> list[Any]:
-        """The result of `work` on each chunk of part `i`."""
-        (file, _, start), runs, results = self._parts[i], self._store.runs, []
-        for chunk in self._spliced(i, runs) if runs else self._stored(i):
-            try:
-                results.append(work(self._cut(chunk)))
-            except ValueError as error:
-                if runs:  # its rows may come from several files
-                    raise
-                origin = f", which starts at row {start}" if start else ""
-                raise ValueError(f"{file.path}{origin}: {error}") from error
-        return results
+    def _pieces(self, i: int) -> Pieces[E]:
+        if i in self._kept:
+            self._parts[i][0].require_unchanged()
+            return self._kept[i]
+        runs = self._store.runs
+        chunks = self._spliced(i, runs) if runs else self._stored(i)
+        return self._kept.keeping(i, chain.from_iterable(map(self._cut, chunks)))
+
+    def _worked(self, work: Callable[[Pieces[E]], T], i: int) -> T:
+        """The result of `work` on part `i`, or an error that names its file."""
+        try:
+            return work(self._pieces(i))
+        except ValueError as error:
+            if isinstance(error, FileError) or self._store.runs:  # a sequence may span files
+                raise
+            file, _, start = self._parts[i]
+            origin = f", which starts at row {start}" if start else ""
+            raise FileError(f"{file.path}{origin}: {error}") from error
 
     def _in_turns(self, function: Callable[[E], T]) -> Callable[[E], T]:
         turns = threading.Semaphore(self._store.n_threads)
@@ -108,7 +119,7 @@ class _LocalBlocks(Generic[E]):
     def reduce(self, function: Callable[[E], T], combine: Callable[[T, T], T] = add_trees) -> T:
         work = partial(total_of, function=self._in_turns(function), combine=combine)
         join, n_parts = partial(joined, combine), len(self._parts)
-        return fold(lambda i: join(*self._worked(i, work)), n_parts, join, self._n_readers)[0]
+        return fold(partial(self._worked, work), n_parts, join, self._n_readers)[0]
 
     def collect(self, function: Callable[[E], Array]) -> Array:
         results = self._stream(partial(rows_of, function=self._in_turns(function)))
@@ -121,7 +132,8 @@ class _LocalBlocks(Generic[E]):
             return np.memmap(file, first.dtype, "r+").reshape(-1, *first.shape[1:])
 
     def _stream(self, work: Callable[[Pieces[E]], list[Array]]) -> Iterator[Array]:
-        for first in range(0, len(self._parts), self._n_readers):
-            wave = range(first, len(self._parts))[: self._n_readers]
-            parts = in_order(lambda i: self._worked(wave[i], work), len(wave), len(wave))  # noqa: B023
-            yield from (result for part in parts for chunk in part for result in chunk)
+        n_readers = self._n_readers
+        for first in range(0, len(self._parts), n_readers):
+            wave = range(first, len(self._parts))[:n_readers]
+            parts = in_order(lambda i: self._worked(work, wave[i]), len(wave), len(wave))  # noqa: B023
+            yield from chain.from_iterable(parts)

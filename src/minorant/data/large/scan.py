@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from minorant.data.large.arrays import Npy
 from minorant.data.large.file import File, Wanted
+from minorant.data.large.spool import Spool
 from minorant.params.cached import cached_property
 
 Place: TypeAlias = str | os.PathLike[str]
@@ -89,7 +90,7 @@ class Scan:
         self.surveys: dict[Any, Any] = {}  # what first passes have found, for later fits
 
     def _opened(self) -> Iterator[File]:
-        from minorant.data.large.frames import Dialect, Parquet, Spool, Text
+        from minorant.data.large.frames import Dialect, Parquet, Text
 
         formats = list(map(format_of, self.paths))
         if None in formats:
