@@ -1,5 +1,6 @@
 """Saved models: exact, safe to load, and readable by every later release."""
 
+import inspect
 import json
 import warnings
 
@@ -12,6 +13,7 @@ from test_families import FAMILIES
 import minorant as mn
 from minorant import families as fam
 from minorant.estimators import saving
+from minorant.estimators.saved_types import RECORDS
 
 FIXTURES = DATA / "saved"
 pytestmark = pytest.mark.filterwarnings("ignore::minorant.MinorantWarning")
@@ -51,7 +53,7 @@ def fitted(name):
 
 def assert_same(loaded, model, X):
     assert type(loaded) is type(model)
-    assert vars(loaded).keys() == vars(model).keys()
+    assert vars(loaded).keys() == vars(model).keys() - {"_chance_gain"}  # only `fit` reads it
     assert loaded.summary() == model.summary()
     np.testing.assert_equal(loaded.params_, model.params_)
     for method in {"score_samples", "predict", "predict_proba", "transform"} & set(dir(model)):
@@ -69,14 +71,43 @@ def test_every_estimator_comes_back_the_same(name, tmp_path):
     assert loaded.fit(X).loglik_ == model.loglik_
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_every_family_comes_back_the_same(name, tmp_path):
+def fitted_family(name):
     case = FAMILIES[name]
     X = pd.DataFrame(case.rows(100, missing=0.1), columns=case.columns)
-    model = mn.Mixture(2, case.family, max_iter=2).fit(X, start=case.params)
+    return mn.Mixture(2, case.family, max_iter=2).fit(X, start=case.params), X
+
+
+def functions_of(name):
+    own = [getattr(FAMILIES[name].family, field, None) for field in ("log_prob", "draw", "mean")]
+    return list(filter(None, own))
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_comes_back_the_same(name, tmp_path):
+    model, X = fitted_family(name)
     model.save(tmp_path / "model.json")
-    own = [getattr(case.family, field, None) for field in ("log_prob", "draw", "mean")]
-    assert_same(mn.load(tmp_path / "model.json", list(filter(None, own))), model, X)
+    assert_same(mn.load(tmp_path / "model.json", functions_of(name)), model, X)
+
+
+def test_the_format_lists_every_family_and_every_field_that_outlives_a_fit():
+    """A new one needs its entry in `saved_types.RECORDS`."""
+    assert set(fam.__all__) - RECORDS.keys() == {"Family"}
+    unlisted = {
+        f"{name}.{field}"
+        for name, (kind, fields) in RECORDS.items()
+        for field in inspect.signature(kind).parameters.keys() ^ fields.values()
+    }
+    continuous = "FactorModel.expanded", "StateSpaceModel.expanded", "StateSpaceModel.held_entries"
+    assert unlisted <= {"Result.stats", *continuous}
+
+
+def test_families_of_format_1_still_give_their_scores(tmp_path):
+    for line in (FIXTURES / "1" / "families.jsonl").read_text().splitlines():
+        name, rows, scores, saved = json.loads(line)
+        (tmp_path / "model.json").write_text(json.dumps(saved))
+        model = mn.load(tmp_path / "model.json", functions_of(name))
+        X = pd.DataFrame(rows, columns=FAMILIES[name].columns)
+        np.testing.assert_allclose(model.score_samples(X), scores, 1e-10, 1e-12, err_msg=name)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -131,7 +162,7 @@ def resigned(change):
         (resigned(lambda c: c["params"]["means"].update(shape=[8, 1])), "must have shape"),
         (resigned(lambda c: c["params"].pop("means")), "lack means"),
         (resigned(lambda c: c["state"].update(x={"$record": "Popen"})), "no part of a model"),
-        (resigned(lambda c: c["state"].update(predict=1)), "would replace"),
+        (resigned(lambda c: c["state"].update(predict=1)), "no part of a model"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_cause(edit, message, tmp_path):
@@ -170,3 +201,10 @@ if __name__ == "__main__":  # writes the fixtures of a new format; never replace
     (folder := FIXTURES / str(saving.VERSION)).mkdir(parents=True)
     for name in MODELS:
         fitted(name)[0].save(folder / f"{name}.json")
+    with (folder / "families.jsonl").open("w") as lines:
+        for name in FAMILIES:
+            model, X = fitted_family(name)
+            model.save(draft := folder / "draft.json")
+            probes = X[:5].to_numpy().tolist(), model.score_samples(X[:5]).tolist()
+            print(json.dumps([name, *probes, json.loads(draft.read_text())]), file=lines)
+    draft.unlink()

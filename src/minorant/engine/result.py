@@ -67,7 +67,7 @@ class Result:
     n_iter: int
     n_passes: int
     trace: Trace = field(repr=False)
-    stats: Any = field(repr=False)
+    stats: Any = field(default=None, repr=False)
     degeneracies: tuple[str, ...] = ()
     n_starts: int = 1
     n_best: int = 1

@@ -1,9 +1,11 @@
-"""All that a saved model can hold. The names and fields of these classes are part of the format.
+"""Format 1 of saved models: each name that a file can hold, and where the code keeps its value.
 
-Changing one takes a new `saving.VERSION` and a migration, which the fixtures in the tests enforce.
+The names in quotes are a promise, and the fixtures in the tests hold us to it. The code behind them
+is free: after renaming a field `y` to `outcome`, write `record(..., y="outcome")`. A new field
+needs a default, which older files then get. Any other change takes a new `saving.VERSION`.
 """
 
-from minorant import families
+from minorant import families as fam
 from minorant.data.design import Design
 from minorant.data.factors import Factor
 from minorant.data.source import Column
@@ -27,18 +29,89 @@ from minorant.models.mixture.membership import LogitMembership, Membership
 from minorant.models.mixture.model import MixtureModel
 from minorant.models.state_space.model import StateSpaceModel
 from minorant.params.constraints import Positive, Real, UnitInterval
+from minorant.report.encoding import record
 
 ESTIMATORS = {
-    kind.__name__: kind for kind in (FactorAnalysis, GaussianMixture, HMM, Mixture, StateSpace)
+    "FactorAnalysis": FactorAnalysis,
+    "GaussianMixture": GaussianMixture,
+    "HMM": HMM,
+    "Mixture": Mixture,
+    "StateSpace": StateSpace,
 }
+
+# An estimator's attributes, beside its options, parameters and columns. It may lack any of them.
+STATE = {
+    "model": "_model",
+    "fixed": "_masks",
+    "n_parameters": "n_parameters_",
+    "n_rows": "n_rows_",
+    "n_iter": "n_iter_",
+    "result": "result_",
+    "classes": "classes_",
+    "heywood": "heywood_",
+    "library": "_library",
+    "id_column": "_id_column",
+    "notices": "_notices",
+    "unidentified": "_unidentified",
+    "state_shares": "_shares",
+    "starved_states": "_starved",
+    "stream": "_stream",
+}
+
 RECORDS = {
-    kind.__name__: kind
-    for kind in (
-        *(Column, Design, Factor, Result, Trace, Positive, Real, UnitInterval),
-        *(getattr(families, name) for name in families.__all__),
-        *(ConjugatePrior, PseudoRows, Redundancy, Scales, SetAside, Extent, Part, Product),
-        *(Events, Measurements, Successes),
-        *(MixtureModel, Membership, LogitMembership, Logit),
-        *(HiddenMarkovModel, Chain, LogitChain, FactorModel, StateSpaceModel),
-    )
+    # Columns, and the record of a fit
+    "Column": record(Column, "name levels is_declared is_bound"),
+    "Result": record(
+        Result, "params loglik status n_iter n_passes trace degeneracies n_starts n_best discarded"
+    ),
+    "Trace": record(Trace, "loglik objective accelerated delta_q kl"),
+    # The families that users name, with what each has learned of the data
+    "Bernoulli": record(fam.Bernoulli, "overall cells"),
+    "Beta": record(fam.Beta, "overall"),
+    "Binomial": record(fam.Binomial, "overall trials_seen trial_shares trials place"),
+    "Categorical": record(fam.Categorical, "overall cells levels"),
+    "Custom": record(
+        fam.Custom, "overall log_prob start domains support discrete draw mean knots units"
+    ),
+    "Exponential": record(fam.Exponential, "overall ceiling"),
+    "Gamma": record(fam.Gamma, "overall"),
+    "Gaussian": record(fam.Gaussian, "covariance min_variance scales prior"),
+    "Interval": record(fam.Interval, "inner base extent lower upper"),
+    "LogNormal": record(fam.LogNormal, "inner covariance"),
+    "Multinomial": record(fam.Multinomial, "overall trials_seen trial_shares"),
+    "NegativeBinomial": record(fam.NegativeBinomial, "overall"),
+    "Poisson": record(fam.Poisson, "overall"),
+    "Regression": record(fam.Regression, "formula family trials design response y offset overall"),
+    "StudentT": record(fam.StudentT, "inner df covariance"),
+    "Truncated": record(fam.Truncated, "inner base extent lower upper"),
+    "VonMises": record(fam.VonMises, "overall"),
+    "Weibull": record(fam.Weibull, "overall"),
+    "ZeroInflated": record(fam.ZeroInflated, "inner base"),
+    # What those hold, or are wrapped in
+    "ConjugatePrior": record(ConjugatePrior, "df scale"),
+    "PseudoRows": record(PseudoRows, "n_rows squares"),
+    "Scales": record(Scales, "means variances floor"),
+    "Redundancy": record(Redundancy, "kept mixing offset notices"),
+    "SetAside": record(SetAside, "inner redundancy"),
+    "Extent": record(Extent, "centre spread floor ceiling"),
+    "Part": record(Part, "family columns"),
+    "Product": record(Product, "parts remarks"),
+    "Design": record(Design, "factors products root reach"),
+    "Factor": record(Factor, "label expression levels level_names"),
+    "Events": record(Events),
+    "Measurements": record(Measurements, "variance floor"),
+    "Successes": record(Successes),
+    "Positive": record(Positive),
+    "Real": record(Real, "scale"),
+    "UnitInterval": record(UnitInterval),
+    # Models
+    "MixtureModel": record(MixtureModel, "family n_components prior membership"),
+    "Membership": record(Membership),
+    "LogitMembership": record(LogitMembership, "covariates logit"),
+    "Logit": record(Logit, "design"),
+    "HiddenMarkovModel": record(HiddenMarkovModel, "family n_components prior membership"),
+    "Chain": record(Chain, "supports"),
+    "LogitChain": record(LogitChain, "supports covariates logit"),
+    "FactorModel": record(FactorModel, "n_components isotropic centre variances"),
+    "StateSpaceModel": record(StateSpaceModel, "n_components diagonal variances"),
 }

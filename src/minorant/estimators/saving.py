@@ -11,8 +11,7 @@ import numpy as np
 
 import minorant
 from minorant.data.files import replacing
-from minorant.engine.result import Result
-from minorant.estimators.saved_types import ESTIMATORS, RECORDS
+from minorant.estimators.saved_types import ESTIMATORS, RECORDS, STATE
 from minorant.params.trees import leaves, name_of
 from minorant.report.encoding import Codec, MissingFunctionError
 
@@ -21,20 +20,21 @@ _MAX_BYTES = 1 << 30
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted estimator to `path`, whole or not at all."""
     names = {kind: name for name, kind in ESTIMATORS.items()}
     if type(estimator) not in names:
         raise TypeError(f"only minorant's own estimators can be saved, not {type(estimator)}")
     options = estimator.get_params(deep=False) | {"checkpoint": None}
-    state = {name: value for name, value in vars(estimator).items() if name not in options}
+    state = {key: vars(estimator)[own] for key, own in STATE.items() if own in vars(estimator)}
     if isinstance(options["random_state"], np.random.Generator | np.random.RandomState):
         options["random_state"] = None
-    if "result_" in state:
-        state["result_"] = replace(_without_statistics(state["result_"]), params={})
+    if "result" in state:
+        state["result"] = replace(state["result"], params={})
     content = {
         "estimator": names[type(estimator)],
         "options": options,
-        "params": state.pop("params_"),
-        "columns": list(state.pop("_columns")),
+        "params": estimator.params_,
+        "columns": list(estimator._columns),
         "state": state,
     }
     encoded = Codec(RECORDS).encode(content)
@@ -44,11 +44,6 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
         raise ValueError(f"the model takes over {_MAX_BYTES >> 30} GB, which load would refuse")
     with replacing(path) as draft:
         draft.write_text(text + "\n", encoding="ascii")
-
-
-def _without_statistics(result: Result) -> Result:
-    discarded = result.discarded and _without_statistics(result.discarded)
-    return replace(result, stats=None, discarded=discarded)
 
 
 def _digest(content: Any) -> str:
@@ -98,11 +93,13 @@ def _rebuild(content: dict[str, Any]) -> Any:
     estimator = ESTIMATORS[content["estimator"]](**content["options"])
     estimator.checkpoint = None  # a file must not choose where a later fit writes
     params, state = content["params"], content["state"]
-    if clashes := [name for name in state if callable(getattr(type(estimator), name, None))]:
-        raise ValueError(f"its state would replace {clashes}")
-    if "result_" in state:
-        state["result_"] = replace(state["result_"], params=params)
-    estimator.__dict__.update(state, params_=params, _columns=tuple(content["columns"]))
+    if unknown := state.keys() - STATE.keys():
+        raise ValueError(f"its state has {sorted(unknown)}, which is no part of a model")
+    vars(estimator).update({STATE[key]: value for key, value in state.items()})
+    estimator._keep_params(params, state["n_parameters"], tuple(content["columns"]))
+    if "result" in state:
+        estimator.result_ = result = replace(state["result"], params=params)
+        estimator.loglik_, estimator.converged_ = result.loglik, result.converged
     # Kernels trust their shapes, so the parameters must be ones that the model could have.
     model = estimator._model
     if lacking := leaves(model.constraints).keys() - leaves(model.read(params)).keys():

@@ -3,12 +3,11 @@
 Decoding builds only numbers, text, containers, arrays, and records of the classes it is given.
 """
 
-import dataclasses
 import datetime
 import decimal
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,15 +22,27 @@ _SPELLED: dict[str, tuple[type, Callable[[str], Any]]] = {
 }
 
 
+class Record(NamedTuple):
+    """A class, and for each field in a file, the attribute and argument that holds it."""
+
+    kind: type
+    fields: dict[str, str]
+
+
+def record(kind: type, names: str = "", /, **renamed: str) -> Record:
+    """`names` are the fields that have one name in files and in the code, with spaces between."""
+    return Record(kind, {name: name for name in names.split()} | renamed)
+
+
 class Codec:
-    """`records` are dataclasses and named tuples, by the names that files know them by.
+    """`records` are under the names that files know them by.
 
     A user's function is written as its place among all that occur, and read from `functions`.
     """
 
-    def __init__(self, records: Mapping[str, type], functions: Sequence[Any] = ()) -> None:
+    def __init__(self, records: Mapping[str, Record], functions: Sequence[Any] = ()) -> None:
         self._records, self._functions = records, list(functions)
-        self._names = {kind: name for name, kind in records.items()}
+        self._names = {known.kind: name for name, known in records.items()}
 
     def encode(self, value: Any) -> Any:
         if isinstance(value, np.generic):
@@ -40,8 +51,9 @@ class Codec:
             return value
         if isinstance(value, float) and math.isfinite(value):
             return value
-        if type(value) in self._names:
-            return {"$record": self._names[type(value)], **self._encode_items(_fields(value))}
+        if name := self._names.get(type(value)):
+            fields = {key: getattr(value, own) for key, own in self._records[name].fields.items()}
+            return {"$record": name, **self._encode_items(fields)}
         if isinstance(value, np.ndarray) and value.dtype.kind in _ARRAY_KINDS:
             is_plain = value.dtype.kind != "O" and np.isfinite(value).all()
             cells = value.ravel().tolist() if is_plain else self.encode(value.ravel().tolist())
@@ -79,7 +91,8 @@ class Codec:
         items = {key: self.decode(item, depth + 1) for key, item in value.items()}
         match items:
             case {"$record": name, **fields}:
-                return self._record(name)(**fields)
+                kind, own = self._record(name)
+                return kind(**{own[key]: item for key, item in fields.items()})
             case {"$array": dtype, "shape": shape, "cells": cells}:
                 if np.dtype(dtype).kind not in _ARRAY_KINDS:
                     raise ValueError(f"it holds an array of {dtype}")
@@ -89,7 +102,7 @@ class Codec:
             case {"$tuple": members}:
                 return tuple(members)
             case {"$class": name}:
-                return self._record(name)
+                return self._record(name).kind
             case {"$function": place, "name": name}:
                 if place >= len(self._functions):
                     raise MissingFunctionError(name)
@@ -97,7 +110,7 @@ class Codec:
         spelled = next((tag for tag in _SPELLED if tag in items), None)
         return _SPELLED[spelled][1](items[spelled]) if spelled else items
 
-    def _record(self, name: str) -> type:
+    def _record(self, name: str) -> Record:
         if name not in self._records:
             raise ValueError(f"it holds a {name!r}, which is no part of a model")
         return self._records[name]
@@ -105,9 +118,3 @@ class Codec:
 
 class MissingFunctionError(LookupError):
     """A file names a function of the user's, which it does not hold."""
-
-
-def _fields(record: Any) -> dict[str, Any]:
-    if dataclasses.is_dataclass(record):
-        return {f.name: getattr(record, f.name) for f in dataclasses.fields(record) if f.init}
-    return record._asdict()
