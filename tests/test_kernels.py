@@ -65,7 +65,7 @@ def test_rows_are_skipped_only_where_they_add_nothing():
 
 def run_softmax(densities):
     k, width = densities.shape
-    resp, rows, totals = densities.copy(), np.empty((1, width)), np.empty((1, k + 1))
+    resp, rows, totals = densities.copy(), np.empty((1, width)), np.zeros((1, k + 1))
     softmax(resp, np.zeros((1, k)), np.ones(width), rows, totals)
     return resp, rows[0]
 

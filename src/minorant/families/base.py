@@ -129,6 +129,15 @@ class Family(ABC):
     def accumulate(self, prepared: Any, encoded: Any, resp: Array, memo: Any) -> Params:
         """A tree of sums that add up over blocks. `resp` (C, B) includes the row weights."""
 
+    def sweep(
+        self, prepared: Any, encoded: Any, log_weights: Array, weights: Array, totals: Array, /
+    ) -> Params | None:
+        """`log_density`, `softmax` and `accumulate` in one kernel, or None if there is none.
+
+        It pays where the arithmetic is so light that moving `resp` would take most of the time.
+        """
+        return None
+
     @abstractmethod
     def update(self, stats: Statistics) -> Params:
         """The M-step: entries that raise Q plus the log-prior."""

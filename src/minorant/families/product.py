@@ -145,6 +145,11 @@ class Product(Family):
             for i, (key, part) in enumerate(self.parts.items())
         }
 
+    def sweep(self, prepared: list[Any], encoded: list[Any], *rest: Array) -> Params | None:
+        (key, part), *others = self.parts.items()
+        sums = None if others else part.family.sweep(prepared[0], encoded[0], *rest)
+        return sums and {key: sums}
+
     def update(self, stats: Statistics) -> Params:
         return self._join({key: f.update(own) for key, f, own in self._with_stats(stats)})
 

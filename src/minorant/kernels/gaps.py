@@ -205,7 +205,7 @@ def filled_log_density(
     for k in range(len(means)):
         _centre(x, cells, means, fills, k, centred)
         one = slice(k, k + 1)
-        full_log_density(centred, origin, whiteners[one], constants[one], out[one])
+        full_log_density(centred, np.intp(0), origin, whiteners[one], constants[one], out[one])
         n, lane = k // LANES, k % LANES
         for row in range(x.shape[1]):
             out[k, row] += corrections[n, row, lane]
@@ -228,4 +228,4 @@ def filled_moments(
     for k in range(len(means)):
         _centre(x, cells, means, fills, k, centred)
         one = slice(k, k + 1)
-        tiled_moments(centred, origin, resp[one], sums[one], scatter[one], work)
+        tiled_moments(centred, np.intp(0), origin, resp[one], sums[one], scatter[one], work)

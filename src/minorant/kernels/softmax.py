@@ -21,15 +21,13 @@ def softmax(
     """Turn the log-densities of S mixtures into responsibilities times `row_weights`, in place.
 
     `densities` is (S·K, B) and `log_weights` (S, K). Writes `row_loglik` (S, B), which is −∞ for
-    a row that no component can give, and `totals` (S, K + 1): each component's summed
+    a row that no component can give, and adds to `totals` (S, K + 1): each component's summed
     responsibility, then the weighted log-likelihood.
     """
     n_mixtures, n_components = log_weights.shape
     shifts, masses = np.empty(_STRETCH), np.empty(_STRETCH)
     for s in range(n_mixtures):
         first = s * n_components
-        for k in range(n_components + 1):
-            totals[s, k] = 0.0
         for start in range(0, densities.shape[1], _STRETCH):
             length = min(_STRETCH, densities.shape[1] - start)
             for i in range(0, length, WIDE):

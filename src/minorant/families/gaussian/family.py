@@ -19,12 +19,16 @@ from minorant.families.gaussian.prior import PseudoRows, as_prior
 from minorant.families.gaussian.redundancy import SetAside, find_redundancy
 from minorant.families.gaussian.structures import ONE_COLUMN_STRUCTURES, Structure, structure_named
 from minorant.params.cached import cached_property
+from minorant.kernels import gaussian as kernels
+from minorant.kernels.memory import Scratch
 from minorant.params.constraints import Real
 from minorant.params.trees import Array, Params
 
 _LOG_2PI = math.log(2 * math.pi)
 _MAX_CORRELATED = 4  # columns; with more, a summary leaves their correlations out
 _CANCELLATION = 64 * np.finfo(float).eps
+_LEAST_SWEPT = 50_000  # cells; fewer stay in the cache anyway, and need not wait for a compilation
+_scratch = Scratch()
 
 
 class Scales(NamedTuple):
@@ -165,13 +169,24 @@ class Gaussian(Family):
     def log_density(self, prepared: Prepared, encoded: Array | Gaps, out: Array) -> Any:
         if not isinstance(encoded, np.ndarray):
             return encoded.log_density(prepared, out)
-        form = self.structure.form
-        return form.log_density(encoded, prepared.means, prepared.inverses, prepared.constants, out)
+        return self.structure.form.log_density(encoded, 0, *prepared.arrays, out)
 
     def accumulate(self, prepared: Prepared, encoded: Any, resp: Array, memo: Any) -> Params:
         if not isinstance(encoded, np.ndarray):
             return encoded.accumulate(prepared, resp, memo)
         return self.structure.form.moments(encoded, prepared.means, resp)
+
+    def sweep(
+        self, prepared: Prepared, encoded: Any, log_weights: Array, weights: Array, totals: Array, /
+    ) -> Params | None:
+        count, d = prepared.means.shape
+        if not isinstance(encoded, np.ndarray) or (count + d) * len(weights) < _LEAST_SWEPT:
+            return None
+        sums, work = self.structure.form.zero_moments(count, d)
+        room = _scratch(count + len(log_weights), min(kernels.stretch(d), len(weights)))
+        outputs = totals, sums["first"], sums["second"]
+        kernels.sweep(encoded, weights, log_weights, *prepared.arrays, room, *outputs, work)
+        return sums
 
     def scatter_about(self, means: Array, stats: Statistics) -> Array:
         form, shift = self.structure.form, means - stats.at["means"]

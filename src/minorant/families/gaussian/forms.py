@@ -53,10 +53,15 @@ class Diagonal:
     def precisions(self, factored: Factored) -> Array:
         return factored.inverses
 
+    def zero_moments(self, n_components: int, d: int) -> tuple[Params, Array | None]:
+        """Sums for the kernels to add to, and the work space that they need."""
+        first, second, missing = np.zeros((3, n_components, d))
+        return {"first": first, "second": second, "missing": missing}, None
+
     def moments(self, x: Array, means: Array, resp: Array) -> Params:
-        sums, squares = np.zeros(means.shape), np.zeros(means.shape)
-        kernels.diagonal_moments(x, means, resp, sums, squares)
-        return {"first": sums, "second": squares, "missing": np.zeros(means.shape)}
+        sums, _ = self.zero_moments(*means.shape)
+        kernels.diagonal_moments(x, 0, means, resp, sums["first"], sums["second"])
+        return sums
 
     def complete(self, scatter: Array, d: int) -> Array:
         """A total of the second `moments`, in the shape of covariances."""
@@ -100,16 +105,20 @@ class Full:
     def precisions(self, factored: Factored) -> Array:
         return factored.inverses.mT @ factored.inverses
 
-    def moments(self, x: Array, means: Array, resp: Array) -> Params:
-        n_components, d = means.shape
-        sums = np.zeros(means.shape)
+    def zero_moments(self, n_components: int, d: int) -> tuple[Params, Array | None]:
         if d <= _MAX_PAIRWISE_COLUMNS:
-            scatter = np.zeros((n_components, d, d))
-            kernels.pairwise_moments(x, means, resp, sums, scatter)
+            scatter, work = np.zeros((n_components, d, d)), None
         else:
             scatter, work = tiled_room(n_components, d)
-            kernels.tiled_moments(x, means, resp, sums, scatter, work)
-        return {"first": sums, "second": scatter}
+        return {"first": np.zeros((n_components, d)), "second": scatter}, work
+
+    def moments(self, x: Array, means: Array, resp: Array) -> Params:
+        sums, work = self.zero_moments(*means.shape)
+        if work is None:
+            kernels.pairwise_moments(x, 0, means, resp, sums["first"], sums["second"])
+        else:
+            kernels.tiled_moments(x, 0, means, resp, sums["first"], sums["second"], work)
+        return sums
 
     def from_tiled(self, scatter: Array, d: int) -> Array:
         """The scatter of `tiled_moments`, as `moments` would give it."""

@@ -35,6 +35,10 @@ class Prepared:
     inverses: Array
     constants: Array
 
+    @property
+    def arrays(self) -> tuple[Array, Array, Array]:
+        return self.means, self.inverses, self.constants
+
     @cached_property
     def cell_constants(self) -> Array:
         return 0.5 * np.log(self.inverses / (2 * math.pi))

@@ -251,6 +251,9 @@ class SetAside(Wrapper):
     def encode(self, block: Block) -> Any:
         return self.inner.encode(self.redundancy.kept_part(block))
 
+    def sweep(self, *arguments: Any) -> Params | None:
+        return self.inner.sweep(*arguments)
+
     def expected_gradient(self, params: Params, stats: Statistics) -> Params:
         placing = np.eye(len(self.redundancy.offset))[:, self.redundancy.kept]
         padding = replace(self.redundancy, mixing=placing, offset=np.zeros(len(placing)))

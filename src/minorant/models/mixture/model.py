@@ -153,7 +153,7 @@ class MixtureModel:
             work = _scratch(count + n_stacked, len(block.weights))
             resp, row_loglik = work[:count], work[count:]
             memos = self._log_density(prepared, block, resp)
-            totals = np.empty((n_stacked, self.n_components + 1))
+            totals = np.zeros((n_stacked, self.n_components + 1))
             softmax(resp, prepared.log_weights, block.weights, row_loglik, totals)
             return Posterior(resp, row_loglik, totals, memos)
 
@@ -183,8 +183,14 @@ class MixtureModel:
 
     def e_step(self, params: Params, data: Rows) -> tuple[MixtureStats, float]:
         prepared, posterior = self.posterior_at(params)
+        shared = prepared.log_weights
 
         def add_up(block: Encoded) -> Params:
+            if block.labels is None and block.covariates is None:  # the rows share their prior
+                totals = np.zeros((len(shared), self.n_components + 1))
+                arguments = prepared.family, block.cells, shared, block.weights, totals
+                if sums := self.family.sweep(*arguments):
+                    return {"totals": totals, "family": sums, "latent": {}}
             resp, _, totals, memos = posterior(block)
             return {"totals": totals, **self._sums(prepared, block, resp, memos)}
 
