@@ -271,3 +271,23 @@ def test_bad_weights_are_named(weights, message):
 def test_new_data_must_have_the_columns_of_the_fit():
     with pytest.raises(ValueError, match="3 features, but minorant is expecting 2"):
         fit(B).predict(np.ones((4, 3)))
+
+
+@pytest.mark.parametrize("covariance", ["full", "diag"])
+def test_a_large_sample_has_the_moments_of_each_component_on_any_threads(covariance):
+    roots = np.random.default_rng(0).normal(size=(2, 3, 3))
+    spreads = roots @ roots.mT * (np.eye(3) if covariance == "diag" else 1)
+    params = {"weights": [0.7, 0.3], "means": [[0, 1, 2], [5, 4, 3]], "covariances": spreads}
+    one, three = (
+        mn.GaussianMixture.from_params(params, covariance_type=covariance, n_jobs=n).sample(
+            99_999, 1
+        )
+        for n in (1, 3)
+    )
+    np.testing.assert_equal(one, three)
+    rows, labels = one
+    assert len(np.unique(rows[:, 0])) == len(rows)
+    assert labels.mean() == pytest.approx(0.3, abs=0.005)
+    for k, mean in enumerate(params["means"]):
+        np.testing.assert_allclose(rows[labels == k].mean(axis=0), mean, atol=0.05)
+        np.testing.assert_allclose(np.cov(rows[labels == k].T), spreads[k], rtol=0.03, atol=0.05)

@@ -32,7 +32,10 @@ def textbook_step(X, row_weights, weights, means, covariances):
 @pytest.mark.parametrize("covariance", ["full", "diag"])
 @pytest.mark.parametrize(
     ("n", "d", "k"),
-    [(17, 1, 1), (30_001, 1, 5), (999, 2, 3), (500, 4, 2), (801, 5, 3), (700, 6, 1), (9000, 19, 4)],
+    [
+        *[(17, 1, 1), (999, 2, 3), (500, 4, 2), (801, 5, 3), (700, 6, 1), (300, 7, 2)],
+        *[(30_001, 1, 5), (9001, 3, 7), (9000, 19, 4), (2500, 34, 3)],  # in one kernel
+    ],
 )
 def test_a_step_is_the_textbook_step(n, d, k, covariance):
     rng = np.random.default_rng(n)

@@ -221,3 +221,23 @@ def test_a_column_that_is_set_aside_still_tells_of_the_others():
     for filled in model.impute(holed), *model.impute(holed, draws=2, random_state=0):
         assert_allclose(filled[:, 2], 1000 * filled[:, 0] - filled[:, 1] + 3, atol=1e-7)
         assert_array_equal(filled[:, 3], 7.0)
+
+
+@pytest.mark.parametrize("k", [2, 9])
+def test_a_long_block_gives_what_its_short_parts_do(k):
+    rng = np.random.default_rng(k)
+    X = rng.normal(size=(3500, 5)) @ rng.normal(size=(5, 5))
+    X[rng.random(X.shape) < 0.2] = np.nan
+    model = mn.GaussianMixture(k, n_init=1, max_iter=2, tol=0)
+    with pytest.warns(mn.ConvergenceWarning):
+        params = model.fit(X).params_
+
+    def results(rows):
+        bound, data = model.bind(rows)
+        sums = bound.e_step(params, data)[0].family.sums
+        return model.score_samples(rows), model.impute(rows), np.tril(sums["second"])
+
+    logliks, imputed, scatters = zip(*map(results, np.split(X, 7)), strict=True)
+    parts = np.concatenate(logliks), np.concatenate(imputed), sum(scatters)
+    for whole, expected in zip(results(X), parts, strict=True):
+        np.testing.assert_allclose(whole, expected, rtol=1e-10, atol=1e-10)

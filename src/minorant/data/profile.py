@@ -25,7 +25,7 @@ class Profile(NamedTuple):
 
 
 def profile_of(source: Source) -> Profile:
-    size = max(65_536 // len(source.columns), 256)
+    size = max(200_000 // len(source.columns), 256)
     return source.blocks(size, _describe).reduce(lambda profile: profile, merge_profiles)
 
 

@@ -13,6 +13,7 @@ from minorant.data.frames import as_frame, decode, decoded_rows, names_in
 from minorant.data.labels import read_labels
 from minorant.data.large.opening import as_cells, as_source
 from minorant.data.table import Table
+from minorant.data.threads import thread_count
 from minorant.engine.fit import check_count, generator
 from minorant.engine.fixed import holding
 from minorant.engine.model import Model
@@ -138,7 +139,8 @@ class FittedMixture(Estimator):
         check_count("n_samples", n_samples)
         model, rng = self._model, generator(random_state)
         if given is None:
-            values, components = model.sample(self.params_, n_samples, rng)
+            n_threads = thread_count(self.n_jobs)
+            values, components = model.sample(self.params_, n_samples, rng, n_threads)
         else:
             table = self._partial_table(given)
             table = table.take(np.arange(table.n_rows).repeat(n_samples))

@@ -6,10 +6,12 @@ holes' covariance is (P_mm)⁻¹, and their centred mean is −(P_mm)⁻¹·P_mo
 
 Rows are grouped by pattern. Pattern p has the rows `rows[starts[p] : starts[p + 1]]` and the
 missing columns `holes[hole_starts[p] : hole_starts[p + 1]]`, in falling order. The H missing cells
-are listed by pattern, row and hole, and `cells` has their places in the flattened block.
+are listed by row and hole, and those of `rows[i]` begin at `first_cells[i]`. The block is filled a
+stretch at a time in the work space `filled` (d, m): stretch s has the cells from `ends[s]` to
+`ends[s + 1]`, and `cells` gives their places in the flattened `filled`.
 
 Work on patterns has vectors along the components, which come in N sets of `LANES`: `means` are then
-(N, d, LANES), `precisions` and the transposed whiteners `columns` (N, d, d, LANES), and the centred
+(N, d, LANES), `precisions` and the transposed whiteners `columns` (N, d, d, LANES), and the
 `fills` (N, H, LANES). With at most M holes in a row, `basis` (M, d + M, LANES) and `work`
 (d, LANES) are work space.
 """
@@ -24,7 +26,7 @@ from minorant.kernels.jit import kernel
 from minorant.kernels.masks import is_seen, or_zero
 from minorant.kernels.simd import MEDIUM, WIDE, load, splat, sqrt, store, total
 
-LANES = MEDIUM
+LANES = 8
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -103,6 +105,7 @@ def fill_holes(
     starts: np.ndarray,
     holes: np.ndarray,
     hole_starts: np.ndarray,
+    first_cells: np.ndarray,
     means: np.ndarray,
     precisions: np.ndarray,
     columns: np.ndarray,
@@ -111,33 +114,31 @@ def fill_holes(
     fills: np.ndarray,
     corrections: np.ndarray,
 ) -> None:
-    """Write `fills`, and what each row's log-density then lacks to `corrections` (N, B, LANES)."""
+    """Write `fills`, and what each pattern's log-density lacks to `corrections` (N, P, LANES)."""
     d = len(x)
     for n in range(len(means)):
-        cell = 0
         for p in range(len(starts) - 1):
             first, m = hole_starts[p], hole_starts[p + 1] - hole_starts[p]
             _factor(columns, n, holes, first, m, basis)
             correction = splat(0.0, LANES)
             for a in range(m):
                 correction += log(load(basis, (a, d + a, 0), LANES)) + _HALF_LOG_2PI
-            for i in range(starts[p], starts[p + 1]):
-                row = rows[i]
-                store(corrections, (n, row, 0), correction)
+            store(corrections, (n, p, 0), correction)
+            for i in range(starts[p], starts[p + 1] if m else 0):
+                row, cell = rows[i], first_cells[i]
                 for a in range(m):
                     hole, pull = holes[first + a], splat(0.0, LANES)
                     for j in range(d):
                         centred = or_zero(x[j, row] - load(means, (n, j, 0), LANES))
                         pull += load(precisions, (n, hole, j, 0), LANES) * centred
                     store(work, (a, 0), pull)
-                    store(fills, (n, cell + a, 0), splat(0.0, LANES))
+                    store(fills, (n, cell + a, 0), load(means, (n, hole, 0), LANES))
                     along = splat(0.0, LANES)
                     for b in range(a + 1):
                         along += load(basis, (a, d + b, 0), LANES) * load(work, (b, 0), LANES)
                     for b in range(a + 1):
                         step = along * load(basis, (a, d + b, 0), LANES)
                         store(fills, (n, cell + b, 0), load(fills, (n, cell + b, 0), LANES) - step)
-                cell += m
 
 
 @kernel
@@ -175,57 +176,68 @@ def add_hole_covariances(
 
 
 @kernel
-def _centre(
-    x: np.ndarray, cells: np.ndarray, means: np.ndarray, fills: np.ndarray, k: int, out: np.ndarray
+def _fill(
+    x: np.ndarray,
+    cells: np.ndarray,
+    ends: np.ndarray,
+    fills: np.ndarray,
+    start: int,
+    k: int,
+    out: np.ndarray,
 ) -> None:
-    """Write the block less the mean of component k, with its fills in the holes."""
-    for j in range(len(x)):
-        mean = means[k, j]
-        for row in range(0, x.shape[1], WIDE):
-            store(out, (j, row), load(x, (j, row), WIDE) - mean)
-    n, lane = k // LANES, k % LANES
-    for cell in range(len(cells)):
-        out.flat[cells[cell]] = fills[n, cell, lane]
+    """Make `out` the stretch of `x` from `start` as component k fills it, after those before k."""
+    most = out.shape[1]
+    for j in range(len(x) if k == 0 else 0):
+        for row in range(0, min(most, x.shape[1] - start), WIDE):
+            store(out, (j, row), load(x, (j, start + row), WIDE))
+    n, lane, flat = k // LANES, k % LANES, out.reshape(out.size)
+    for cell in range(ends[start // most], ends[start // most + 1]):
+        flat[cells[cell]] = fills[n, cell, lane]
 
 
 @kernel
 def filled_log_density(
     x: np.ndarray,
     cells: np.ndarray,
-    means: np.ndarray,
+    ends: np.ndarray,
     fills: np.ndarray,
-    centred: np.ndarray,
-    origin: np.ndarray,
+    filled: np.ndarray,
+    means: np.ndarray,
     whiteners: np.ndarray,
     constants: np.ndarray,
+    pattern_of: np.ndarray,
     corrections: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """`centred` is work space (d, B), and `origin` (1, d) holds zeros."""
-    for k in range(len(means)):
-        _centre(x, cells, means, fills, k, centred)
-        one = slice(k, k + 1)
-        full_log_density(centred, np.intp(0), origin, whiteners[one], constants[one], out[one])
-        n, lane = k // LANES, k % LANES
-        for row in range(x.shape[1]):
-            out[k, row] += corrections[n, row, lane]
+    """`full_log_density` of the observed cells. `pattern_of` (B,) gives each row's pattern."""
+    for start in range(0, x.shape[1], filled.shape[1]):
+        for k in range(len(means)):
+            _fill(x, cells, ends, fills, start, k, filled)
+            one, line = slice(k, k + 1), out[k, start : start + filled.shape[1]]
+            own = line.reshape(1, len(line))
+            full_log_density(filled, np.intp(0), means[one], whiteners[one], constants[one], own)
+            n, lane, patterns = k // LANES, k % LANES, pattern_of[start:]
+            for row in range(len(line)):
+                line[row] += corrections[n, patterns[row], lane]
 
 
 @kernel
 def filled_moments(
     x: np.ndarray,
     cells: np.ndarray,
-    means: np.ndarray,
+    ends: np.ndarray,
     fills: np.ndarray,
-    centred: np.ndarray,
-    origin: np.ndarray,
+    filled: np.ndarray,
+    means: np.ndarray,
     resp: np.ndarray,
     sums: np.ndarray,
     scatter: np.ndarray,
     work: np.ndarray,
 ) -> None:
     """`tiled_moments` of the block as each component fills it."""
-    for k in range(len(means)):
-        _centre(x, cells, means, fills, k, centred)
-        one = slice(k, k + 1)
-        tiled_moments(centred, np.intp(0), origin, resp[one], sums[one], scatter[one], work)
+    for start in range(0, x.shape[1], filled.shape[1]):
+        for k in range(len(means)):
+            _fill(x, cells, ends, fills, start, k, filled)
+            one, line = slice(k, k + 1), resp[k, start : start + filled.shape[1]]
+            own = line.reshape(1, len(line))
+            tiled_moments(filled, np.intp(0), means[one], own, sums[one], scatter[one], work)

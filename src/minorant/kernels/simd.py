@@ -108,7 +108,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
         place = builder.bitcast(_address(context, builder, sig, args, Vector(1)), cgutils.voidptr_t)
-        hints = [cgutils.int32_t(hint) for hint in (0, 2, 1)]  # to read, into L2, as data
+        hints = [cgutils.int32_t(hint) for hint in (0, 3, 1)]  # to read, to keep, as data
         declared = ir.FunctionType(ir.VoidType(), [place.type, *[cgutils.int32_t] * 3])
         function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
         builder.call(function, [place, *hints])

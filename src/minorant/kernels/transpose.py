@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from minorant.kernels.jit import kernel
-from minorant.kernels.simd import NARROW, Vector, splat, store, total
+from minorant.kernels.simd import NARROW, Vector, prefetch, splat, store, total
 
 _AHEAD = 512  # cells; the processor's own prefetcher stops at each page
 
@@ -29,7 +29,7 @@ def transpose(rows: np.ndarray, out: np.ndarray) -> bool:
             columns, own = _columns_of_tile(rows, (i, j)), splat(0.0, NARROW)
             for lane in range(NARROW):
                 if j + lane < n_columns:
-                    _prefetch(rows, (i + ahead, (j + lane) * NARROW))
+                    prefetch(rows, (i + ahead, (j + lane) * NARROW))
                     store(out, (j + lane, i), columns[lane])
                     own += columns[lane] * 0.0
             zeros += own
@@ -49,7 +49,7 @@ def copy_columns(columns: np.ndarray, out: np.ndarray) -> bool:
     zeros, zero = splat(0.0, NARROW), 0.0
     for j in range(n_columns):
         for i in range(0, n_whole, NARROW):
-            _prefetch(columns, (j, i + _AHEAD) if i + _AHEAD < n_rows else (j + 1, i % _AHEAD))
+            prefetch(columns, (j, i + _AHEAD) if i + _AHEAD < n_rows else (j + 1, i % _AHEAD))
             cells = _widened(columns, (j, i))
             store(out, (j, i), cells)
             zeros += cells * 0.0
@@ -101,17 +101,3 @@ def _columns_of_tile(_: Any, array: Any, index: Any) -> Any:
         return context.make_tuple(builder, sig.return_type, lines)
 
     return types.UniTuple(Vector(NARROW), NARROW)(array, types.UniTuple(types.intp, 2)), emit
-
-
-@intrinsic
-def _prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Ask for the cell at `index`, which may lie beyond the array."""
-
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, sig, args), cgutils.voidptr_t)
-        to_read, to_keep, is_data = map(cgutils.int32_t, (0, 3, 1))
-        declared = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
-        builder.call(function, [address, to_read, to_keep, is_data])
-
-    return types.void(array, types.UniTuple(types.intp, 2)), emit

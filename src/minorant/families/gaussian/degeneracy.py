@@ -11,7 +11,7 @@ from minorant.families.base import Evidence, Flaw
 from minorant.families.gaussian.forms import FULL, Form
 from minorant.params.trees import Array
 
-_TIED_ULPS = 1024  # values this close are one value, computed in two ways
+_TIED = 1024 * np.finfo(float).eps  # values this close are one value, computed in two ways
 _MAX_FLOOR = 0.01  # of a column's variance
 _SMALL_ROWS = 5  # for each column and one more
 _THIN = 0.1  # of the pooled variance, in some direction
@@ -23,7 +23,7 @@ _STRETCHED = 0.99  # of a component's sum of squares in one column, from one row
 def _gaps(ordered: Array) -> Array:
     """The steps between sorted values along the first axis; 0 between ties, and at NaN."""
     steps = np.diff(ordered, axis=0)
-    return np.where(steps > _TIED_ULPS * np.spacing(abs(ordered[1:])), steps, 0.0)
+    return np.where(steps > _TIED * abs(ordered[1:]), steps, 0.0)
 
 
 def variance_floor(source: Source) -> Array:

@@ -18,9 +18,10 @@ from minorant.families.gaussian.missing import CorrelatedGaps, Gaps, Independent
 from minorant.families.gaussian.prior import PseudoRows, as_prior
 from minorant.families.gaussian.redundancy import SetAside, find_redundancy
 from minorant.families.gaussian.structures import ONE_COLUMN_STRUCTURES, Structure, structure_named
-from minorant.params.cached import cached_property
 from minorant.kernels import gaussian as kernels
+from minorant.kernels.colouring import colour
 from minorant.kernels.memory import Scratch
+from minorant.params.cached import cached_property
 from minorant.params.constraints import Real
 from minorant.params.trees import Array, Params
 
@@ -300,11 +301,10 @@ class Gaussian(Family):
         return lines
 
     def sample(self, params: Params, labels: Array, rng: np.random.Generator) -> Array:
-        form, means = self.structure.form, params["means"]
+        form, means = self.structure.form, np.ascontiguousarray(params["means"])
         rows = rng.standard_normal((len(labels), means.shape[1]))
-        for k, root in enumerate(form.root(params[form.entry])):
-            members = np.flatnonzero(labels == k)
-            rows[members] = means[k] + form.product(rows[members], root.T)
+        roots = np.ascontiguousarray(form.root(params[form.entry]))
+        colour(rows, np.ascontiguousarray(labels, dtype=np.intp), means, roots)
         return rows
 
     def impute(self, params: Params, block: Block, resp: Array) -> Array:

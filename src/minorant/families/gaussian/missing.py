@@ -13,12 +13,13 @@ from minorant.families.base import Statistics
 from minorant.families.gaussian.forms import FULL, tiled_room
 from minorant.kernels import gaps as kernels
 from minorant.kernels.gaps import LANES
-from minorant.kernels.memory import Scratch
+from minorant.kernels.gaussian import stretch
+from minorant.kernels.memory import Scratch, aligned
 from minorant.params.cached import cached_property
 from minorant.params.trees import Array, Params
 
 _LEAST_SEEN = 0.01  # of a component's weight; with less in a column, its steps there are damped
-_centred, _basis, _corrections = Scratch(), Scratch(), Scratch()
+_cached, _basis = Scratch(), Scratch()
 
 
 class Lanes(NamedTuple):
@@ -93,18 +94,24 @@ class CorrelatedGaps:
         (d, width), missing = values.shape, np.isnan(values)
         keys = np.packbits(missing, axis=0)
         rows = np.lexsort(keys)
-        keys, by_row = keys[:, rows], missing[::-1].T[rows]  # with the last column first
-        starts = np.flatnonzero(np.append(True, (keys[:, 1:] != keys[:, :-1]).any(axis=0)))
-        sizes = by_row[starts].sum(axis=1)
-        holes = d - 1 - np.flatnonzero(by_row[starts]) % d
+        keys = keys.take(rows, axis=1)
+        opens = np.append(True, (keys[:, 1:] != keys[:, :-1]).any(axis=0))
+        starts, by_row = np.flatnonzero(opens), missing[::-1].T  # with the last column first
+        counts = missing.sum(axis=0, dtype=np.uint32)
+        first_cells, sizes = counts.cumsum(dtype=np.uint32) - counts, counts[rows[starts]]
+        holes = d - 1 - np.flatnonzero(by_row[rows[starts]]) % d
         lists = rows, np.append(starts, width), holes, np.append(0, sizes.cumsum())
-        places, backwards = np.divmod(np.flatnonzero(by_row), d)
+        cell_rows, backwards = np.divmod(np.flatnonzero(by_row).astype(np.uint32), d)
 
-        self.values = values
+        self.values, self._stretch = values, min(stretch(d), width)
         self._patterns = Patterns(*(numbers.astype(np.uint32) for numbers in lists))
-        self._cells = ((d - 1 - backwards) * width + rows[places]).astype(np.uint32)
+        self._pattern_of = np.empty(width, dtype=np.uint32)
+        self._pattern_of[rows] = opens.cumsum() - 1
+        self._first_cells = first_cells[rows]
+        self._cells = (d - 1 - backwards) * self._stretch + cell_rows % self._stretch
+        self._ends = np.append(first_cells[:: self._stretch], len(self._cells))
         self._most = int(sizes.max())
-        self._empty_rows = np.flatnonzero(missing.all(axis=0))
+        self._empty_rows = np.flatnonzero(counts == d)
 
     def _work(self) -> tuple[Array, Array]:
         d, most = len(self.values), self._most
@@ -112,22 +119,22 @@ class CorrelatedGaps:
         return room[d:].reshape(most, d + most, LANES), room[:d]
 
     def _fill(self, at: Prepared) -> tuple[Array, Array]:
-        n_sets, width = len(at.lanes.means), self.values.shape[1]
-        fills = np.empty((n_sets, len(self._cells), LANES))
-        corrections = _corrections(n_sets * width, LANES).reshape(n_sets, width, LANES)
-        cached = _centred(*self.values.shape)
+        n_sets = len(at.lanes.means)
+        fills = aligned(n_sets, len(self._cells), LANES)
+        corrections = np.empty((n_sets, len(self._patterns.starts) - 1, LANES))
+        cached = _cached(*self.values.shape)
         cached[:] = self.values  # read in order, since the kernel's jumps would wait for memory
-        kernels.fill_holes(cached, *self._patterns, *at.lanes, *self._work(), fills, corrections)
+        lists = *self._patterns, self._first_cells
+        kernels.fill_holes(cached, *lists, *at.lanes, *self._work(), fills, corrections)
         return fills, corrections
 
-    def _filled(self, at: Prepared, fills: Array) -> tuple[Array, ...]:
-        origin = np.zeros((1, len(self.values)))
-        return self.values, self._cells, at.means, fills, _centred(*self.values.shape), origin
+    def _filled(self, fills: Array) -> tuple[Array, ...]:
+        return self.values, self._cells, self._ends, fills, _cached(len(self.values), self._stretch)
 
     def log_density(self, at: Prepared, out: Array) -> Array:
         fills, corrections = self._fill(at)
         kernels.filled_log_density(
-            *self._filled(at, fills), at.inverses, at.constants, corrections, out
+            *self._filled(fills), *at.arrays, self._pattern_of, corrections, out
         )
         out[:, self._empty_rows] = 0.0
         return fills
@@ -138,17 +145,18 @@ class CorrelatedGaps:
     def accumulate_scaled(self, at: Prepared, scaled: Array, memo: Array, resp: Array) -> Params:
         (count, d), columns = at.means.shape, at.lanes.columns
         sums, (scatter, work) = np.zeros((count, d)), tiled_room(count, d)
-        kernels.filled_moments(*self._filled(at, memo), scaled, sums, scatter, work)
+        kernels.filled_moments(*self._filled(memo), at.means, scaled, sums, scatter, work)
         unknown = np.zeros(columns.shape)
         kernels.add_hole_covariances(resp, *self._patterns, columns, *self._work(), unknown)
         scatter[:, :d, :d] += _from_lanes(unknown, count)
         return {"first": sums, "second": FULL.from_tiled(scatter, d)}
 
     def conditional_means(self, at: Prepared, resp: Array) -> Array:
-        columns, rows = np.divmod(self._cells, self.values.shape[1])
-        each = at.means[:, columns] + _from_lanes(self._fill(at)[0], len(resp))
+        columns, rows = np.divmod(self._cells, self._stretch)
+        rows = rows + np.arange(0, self.values.shape[1], self._stretch).repeat(np.diff(self._ends))
+        each = _from_lanes(self._fill(at)[0], len(resp))
         values = self.values.copy()
-        values[columns, rows] = (each * resp[:, rows]).sum(axis=0)
+        values[columns, rows] = (each * resp.take(rows, axis=1)).sum(axis=0)
         return values
 
 

@@ -20,6 +20,7 @@ from minorant.params.trees import Array, Params
 
 _BY_COLUMN = "means", "covariances", "variances"
 _ROUNDING_ULPS = 16
+_FEW_ROWS = 200  # a relation that fails on these does not hold
 _UNRESOLVED = 1e-6  # of a column's typical spread: a covariance matrix cannot hold less
 
 
@@ -108,13 +109,14 @@ def _linear_relations(
     """For each column that earlier ones give to rounding, its (d,) coefficients and constant."""
     rows = source.preview.values
     rounding = _ROUNDING_ULPS * np.finfo(rows.dtype if rows.dtype.kind == "f" else float).eps * size
+    few = rows[:: max(len(rows) // (_FEW_ROWS + 4 * len(varying)), 1)]
+    if any(_is_clearly_full_rank(some[:, varying], rounding[varying]) for some in (few, rows)):
+        return {}
     rows = rows[~np.isnan(rows[:, varying]).any(axis=1)].astype(float)
     if len(rows) <= len(varying):
         return {}
     centre = np.nan_to_num(rows.mean(axis=0))
     centred = np.nan_to_num(rows - centre)
-    if _is_clearly_full_rank(centred[:, varying], rounding[varying]):
-        return {}
     if len(np.unique(centred, axis=0)) <= len(varying):
         return {}
 
@@ -138,8 +140,12 @@ def _linear_relations(
     return relations
 
 
-def _is_clearly_full_rank(centred: Array, rounding: Array) -> bool:
+def _is_clearly_full_rank(rows: Array, rounding: Array) -> bool:
     """A quick test that spares nearly all data the search for relations."""
+    rows = rows[~np.isnan(rows).any(axis=1)].astype(float)
+    if len(rows) <= len(rounding):
+        return False
+    centred = rows - rows.mean(axis=0)
     products = centred.T @ centred / len(centred)
     margin = np.maximum(1e-9 * products.diagonal(), len(rounding) ** 2 * rounding**2)
     try:

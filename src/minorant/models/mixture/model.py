@@ -16,6 +16,7 @@ from minorant.families.base import Family, Statistics
 from minorant.kernels.memory import Scratch
 from minorant.kernels.softmax import softmax
 from minorant.models.mixture.degeneracy import degeneracies
+from minorant.models.mixture.draws import drawn_classes, sample
 from minorant.models.mixture.membership import Membership, log_weights
 from minorant.models.mixture.partitions import Partitioner
 from minorant.params.cached import cached_property
@@ -343,19 +344,19 @@ class MixtureModel:
         _, posterior = self.posterior_at(params)
         return data.blocks.collect(lambda block: posterior(block).resp.T)
 
-    def sample(self, params: Params, n_rows: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    def sample(
+        self, params: Params, n_rows: int, rng: np.random.Generator, n_threads: int = 1
+    ) -> tuple[Array, Array]:
         """Rows, and the component of each."""
         if self.membership.named_columns:
             raise ValueError("the classes depend on covariates: pass rows that hold them as given=")
-        labels = rng.choice(self.n_components, n_rows, p=params["weights"])
-        return self.family.sample(params, labels, rng), labels
+        return sample(self.family, params, n_rows, rng, n_threads)
 
     def draw_classes(
         self, params: Params, block: Block, resp: Array, rng: np.random.Generator
     ) -> Array:
         """(n,): a draw from the posterior of a block, whose responsibilities are `resp` (K, n)."""
-        cumulated = np.cumsum(resp, axis=0)
-        return (cumulated[:-1] < (1 - rng.random(resp.shape[1])) * cumulated[-1]).sum(axis=0)
+        return drawn_classes(resp, resp.shape[1], rng)
 
     def usual_order(self, params: Params) -> Array:
         """The components by falling weight; those of nearly one weight by rising location."""
