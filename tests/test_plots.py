@@ -97,6 +97,22 @@ def test_states_follow_the_sequences():
     assert legend_of(ax) == ["state 0", "state 1"]
 
 
+def test_a_series_runs_along_its_index_if_that_rises():
+    quakes = load("earthquakes").set_index("year")
+    model = mn.HMM(1, "poisson").fit(quakes)
+    dated = quakes.set_axis(pd.date_range("2020", periods=107, tz="UTC"))
+    assert model.plot(quakes).lines[0].get_xdata().tolist() == quakes.index.tolist()
+    labels = [model.plot(X).get_xlabel() for X in (quakes, dated, quakes[::-1], quakes.to_numpy())]
+    assert labels == ["year", "time", "row", "row"]
+
+
+def test_censored_times_are_shown_over_the_range_of_their_bounds():
+    times = np.exp(np.random.default_rng(0).normal(3, 3, 200))
+    bounds = pd.DataFrame({"lower": times.clip(max=50), "upper": np.where(times < 50, times, None)})
+    model = fitted(bounds := bounds.astype(float), 1, fam.Interval("log_normal"))
+    assert 50 < model.plot(bounds).get_xlim()[1] < 60
+
+
 def test_the_trace_goes_on_the_given_axes():
     model, ax = fitted(FAITHFUL), plt.subplots()[1]
     assert model.plot(kind="trace", ax=ax) is ax

@@ -9,6 +9,7 @@ from html import unescape
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 from support import load
 from typer.testing import CliRunner
@@ -16,6 +17,7 @@ from typer.testing import CliRunner
 import minorant as mn
 from minorant.cli import report
 from minorant.cli.main import app
+from minorant.report.profiles import numbers
 
 MARKUP = '<script>document.title="ran"</script> $x^$ {{ 1 }} &amp;'
 
@@ -49,14 +51,14 @@ def test_the_page_has_every_part_and_needs_no_other_file(tmp_path):
     for part in (
         "2 classes in data.csv",
         "35.6% of rows",
-        "low waiting",
+        "low waiting mean 54.5",
         "2 models by BIC",
         "Converged",
     ):
         assert part in text
     assert "Column 'id' rises by 1 in each row" in text
     assert "mean 79.97 ± 0.46 54.48 ± 0.59" in text
-    assert len(pictures_in(html)) == len(re.findall(r"\b(?:src|href)=|url\(|@import", html)) == 5
+    assert len(pictures_in(html)) == len(re.findall(r"\b(?:src|href)=|url\(|@import", html)) == 4
 
 
 def test_errors_of_the_lines_are_the_textbook_ones():
@@ -73,6 +75,43 @@ def test_an_hmm_runs_along_its_years_and_a_boundary_has_no_error(tmp_path):
     html = page_of(tmp_path, load("earthquakes"), "--hmm", "-k2", "--family=poisson")
     assert "start probability 1.000 0.000 moves to 0 0.928 ± 0.038" in text_of(html)
     assert {"year", "1940"} <= set(pictures_in(html)[0].split())
+
+
+def test_dates_come_before_row_numbers_as_the_time_of_a_series(tmp_path):
+    frame = load("earthquakes").assign(year=pd.date_range("1900", periods=107, freq="YS"))
+    html = page_of(tmp_path, frame.reset_index(), "--hmm", "-k1", "--columns=count")
+    assert {"year", "1940"} <= set(pictures_in(html)[0].split())
+
+
+def test_the_trace_is_shown_only_if_it_climbs(tmp_path, monkeypatch):
+    assert "The last run" not in page_of(tmp_path, load("galaxies"), "-k1")
+    monkeypatch.setattr(report, "LEAST_CLIMB", 0)
+    assert "The last run" in page_of(tmp_path, load("galaxies"), "-k1")
+
+
+@pytest.mark.parametrize("family", ["gaussian", mn.families.StudentT(df=5)])
+def test_classes_are_told_apart_by_where_they_lie_and_else_by_their_spread(family):
+    covariances = [np.diag([1, 1]), np.diag([9, 1e-6])]
+    params = {"weights": [0.5, 0.5], "means": [[0, 0], [0, 5]], "covariances": covariances}
+    summary = mn.Mixture.from_params(params, family=family, columns=["a", "b"]).summary()
+    assert "0: low b, steady a\n  1: high b, variable a" in summary
+
+
+@pytest.mark.parametrize(
+    ("values", "texts"),
+    [
+        ([-0.784684, 0.008318], ["-0.7847", "0.0083"]),
+        ([1500.26, 0.0421], ["1,500.260", "0.042"]),
+        ([1e6 + 0.1, 1e6 + 0.3], ["1,000,000.10", "1,000,000.30"]),
+    ],
+)
+def test_a_line_has_as_many_decimals_as_its_values_need(values, texts):
+    assert numbers(np.array(values)) == texts
+
+
+def test_a_selection_says_why_a_model_failed():
+    chosen = mn.select(mn.FactorAnalysis(), load("holzinger").iloc[:, :5], n_components=[1, 4])
+    assert chosen.summary().endswith(f"K = 4 failed: {chosen.table.reason[1]}")
 
 
 def test_errors_that_would_take_long_are_skipped_with_a_note(tmp_path, monkeypatch):

@@ -104,7 +104,7 @@ def load(path: str, roles: Roles, layout: Mapping[str, Any], voice: Voice) -> Da
     needed = set(map(find, named))
     set_aside = {} if listed is not None else _unfit_columns(frame, needed, "weights" in aids)
     for name, reason in set_aside.items():
-        voice.note(f"column {name!r} {reason}, and is set aside")
+        voice.note(f"Column {name!r} {reason}, and is set aside")
     if not (frame := frame.drop_columns(list(set_aside))).num_columns:
         raise ValueError("no column is left to fit")
 
@@ -197,13 +197,16 @@ def _time(sheet: Sheet, fitted: Sequence[str], voice: Voice) -> tuple[str, Array
     n_rows = len(sheet.table)
     tables = sheet.grid.table[:n_rows], sheet.table
     columns = {name: own for t in tables for name, own in zip(t.column_names, t, strict=True)}
-    for name, column in columns.items():
-        is_dated = pa.types.is_date(column.type) or pa.types.is_timestamp(column.type)
-        if name not in fitted and not column.null_count and (is_dated or _counts_rows(column)):
+    kinds = pa.types.is_date, pa.types.is_timestamp
+    dated = [name for name, own in columns.items() if any(kind(own.type) for kind in kinds)]
+    counted = [name for name, own in columns.items() if _counts_rows(own)]
+    # Years start higher than row numbers.
+    for name in [*dated, *sorted(counted, key=lambda name: -columns[name][0].as_py())]:
+        if name not in fitted and not (column := columns[name]).null_count:
             if ((times := column.to_numpy())[1:] >= times[:-1]).all():
                 return name, times
             voice.note(
-                f"column {name!r} is not in rising order, and the rows are fitted in the file's "
+                f"Column {name!r} is not in rising order, and the rows are fitted in the file's "
                 "order. Sort them, or give --groups if there are several sequences"
             )
     return sheet.grid.unit, np.asarray(sheet.grid.places[:n_rows])

@@ -19,6 +19,7 @@ from minorant.inference.surface import flatten
 from minorant.params.errors import ConvergenceWarning
 from minorant.params.trees import Array
 from minorant.report.page import Page, picture, render_page
+from minorant.report.plots import LEAST_CLIMB
 from minorant.report.selection import selection_table
 
 # The information takes two passes for each parameter, and a pass costs rows × parameters.
@@ -58,8 +59,10 @@ def report(fitted: Fitted, source: str) -> str:
         caption = "The models that were tried. Degenerate fits are left out."
         criterion = picture(caption, selection.plot, is_wide=True)
     errors, description = _errors(fitted), fitted.description
-    climb = partial(portrait.draw, "trace", None)
-    trace = picture("The last run, from the best point that the search found.", climb)
+    trace = None
+    if np.ptp(model.result_.trace.objective) >= LEAST_CLIMB:  # else the search had done the work
+        caption = "The last run, from the best point that the search found."
+        trace = picture(caption, partial(portrait.draw, "trace", None))
     name = "standard input" if source == "-" else Path(source).name
     page = Page(
         source=name,

@@ -5,6 +5,7 @@ from itertools import combinations, groupby, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_index
 from sklearn.utils.validation import check_is_fitted
 
 from minorant.data.formula import evaluate
@@ -35,12 +36,13 @@ def plot(
     columns: Any = None,
     **rows: Any,
 ) -> "Axes":
-    """Plot the fit on matplotlib axes, over the data `X` if that is given. See docs/plots.md.
+    """Plot the fit, and return the matplotlib axes.
 
     Parameters
     ----------
+    X : data to draw under the fit. A series runs along its pandas index, if that rises.
     kind : "density", "ellipses", "regression", "profile", "states" or "trace". By default, the one
-        that suits the model.
+        that suits the model. "regression" and "states" need `X`.
     ax : by default, the axes of a new figure.
     columns : the column or columns to show. By default, those in which the classes differ most.
     rows : `sample_weight`, and for sequences `lengths` or `groups`.
@@ -50,8 +52,20 @@ def plot(
         raise ValueError(f"kind must be one of {', '.join(map(repr, KINDS))}, not {kind!r}")
     listed = columns if columns is None or np.ndim(columns) else [columns]
     labels = None if listed is None else [Column(name).label for name in listed]
-    portrait = Portrait(self, None if X is None else self._table(X, **rows))
+    table = None if X is None else self._table(X, **rows)
+    portrait = Portrait(self, table, None if table is None else time_of(X, table))
     return portrait.draw(kind or portrait.usual_kind(labels), labels, ax)
+
+
+def time_of(X: Any, table: Table) -> tuple[str, Array] | None:
+    """The name and values of a pandas index of dates or numbers that rises along the table."""
+    if not is_pandas_index(index := getattr(X, "index", None)) or table.row_numbers is not None:
+        return None
+    if index.dtype.kind not in "iufM" or not index.is_monotonic_increasing:
+        return None
+    if index.dtype.kind == "M":
+        return str(index.name or "time"), index.tz_localize(None).to_numpy()
+    return str(index.name or "row"), index.to_numpy(float)
 
 
 def class_word(estimator: Any) -> str:
@@ -171,12 +185,15 @@ class Portrait:
         measure, histogram = found[0], None
         ends = np.quantile(measure.draws, [0.002, 0.998], axis=1, method="nearest")
         low, high = ends.min(), ends.max()
-        if self._table is not None and measure.place is not None:
-            cells = self._table.values[:, measure.place]
-            if histogram := plots.histogram_of(cells, self._table.weights, measure.is_discrete):
-                first, last = histogram.edges[[0, -1]]
+        if self._table is not None:
+            are_bounds = measure.place is None  # they get no bars, but limit the view as values do
+            cells = self._table.values[:, [measure.group.places[j] for j in measure.cells]].ravel()
+            weights = None if are_bounds else self._table.weights
+            if bars := plots.histogram_of(cells, weights, measure.is_discrete):
+                first, last = bars.edges[[0, -1]]
                 margin = 0.06 * (last - first)
                 low, high = max(low, first - margin), min(high, last + margin)
+                histogram = None if are_bounds else bars
         # Each class gets points of its own, however narrow it is.
         grids = [np.linspace(a, b, _CURVE_POINTS) for a, b in [(low, high), *ends.T]]
         x = np.concatenate(grids).clip(low, high)
@@ -233,7 +250,8 @@ class Portrait:
         widest = set(sorted(rows, key=lambda label: -np.ptp(rows[label]))[:_MAX_PROFILED])
         shown = [label for label in rows if label in widest]
         values = np.transpose([rows[label] for label in shown])
-        return plots.draw_profile, shown, self._classes, values, not measures
+        unit = "standard deviations from the overall mean" if measures else "probability"
+        return plots.draw_profile, shown, self._classes, values, unit
 
     def _states(self, labels: Sequence[str] | None) -> tuple[Any, ...]:
         table, columns = self._data("states"), self._estimator._columns

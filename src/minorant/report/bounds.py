@@ -13,14 +13,14 @@ from minorant.engine.stationarity import is_symmetric, safely
 from minorant.params.constraints import Constraint, Simplex
 from minorant.params.layout import constraints_of
 from minorant.params.trees import Array, Params, Path, from_leaves, leaves, name_of
+from minorant.report.canvas import axes, colour
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# Okabe and Ito's colours, and a dash for each, so that colour is never the only cue.
 _STYLES: dict[str, dict[str, Any]] = {
-    "posterior": {"color": "#0072B2", "linestyle": "--"},
-    "prior": {"color": "#D55E00", "linestyle": ":"},
+    "posterior": {"color": colour(0), "linestyle": "--"},
+    "prior": {"color": colour(1), "linestyle": ":"},
 }
 _POINTS = 201
 
@@ -71,10 +71,7 @@ def plot_bounds(
     if xs.ndim != 1 or len(xs) < 2:
         raise ValueError(f"values must be a list of two or more numbers, not shape {xs.shape}")
 
-    if ax is None:
-        import matplotlib.pyplot as plt
-
-        ax = plt.subplots(layout="constrained")[1]
+    ax = axes(ax)
     logliks = np.array([*map(curve("loglik"), xs)])
     ax.plot(xs, logliks, color="black", label="log-likelihood")
     for name in qs:

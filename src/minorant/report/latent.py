@@ -6,36 +6,39 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minorant.params.trees import Array
-from minorant.report.canvas import INK, add_legend, axes, colour, label_axes, look, short
+from minorant.report.canvas import INK, add_legend, axes, colour, label_axes
+from minorant.report.plots import MAX_POINTS, draw_profile
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MAX_COLUMNS, _MAX_STEPS = 40, 4000
+_MAX_COLUMNS = 40
 
 
 def plot_loadings(loadings: Array, columns: Sequence[str], ax: "Axes | None") -> "Axes":
     """Standardised `loadings` (d, q). Of many columns, those that the factors explain best."""
-    ax = axes(ax)
     shown = np.sort(np.argsort(-(loadings**2).sum(axis=1))[:_MAX_COLUMNS])
-    styles: list[dict[str, Any]] = [
-        look(k) | {"linestyle": "none"} for k in range(loadings.shape[1])
-    ]
-    for values, style in zip(loadings[shown].T, styles, strict=True):
-        ax.plot(values, range(len(shown)), **style)
-    ax.axvline(0, color=INK, linewidth=0.8)
-    ax.grid(axis="y", alpha=0.3)
-    ax.set_yticks(range(len(shown)), [short(columns[j]) for j in shown], parse_math=False)
-    ax.set_ylim(len(shown) - 0.5, -0.5)
-    label_axes(ax, "loading, in units of the column's sd", "")
-    add_legend(ax, [(f"factor {k}", style) for k, style in enumerate(styles)])
+    factors = [f"factor {k}" for k in range(loadings.shape[1])]
+    unit = "loading, in units of the column's sd"
+    draw_profile(ax := axes(ax), [columns[j] for j in shown], factors, loadings[shown].T, unit)
     return ax
 
 
-def plot_signal(cells: Array, mean: Array, sd: Array, column: str, ax: "Axes | None") -> "Axes":
-    """One column (T,) with its smoothed signal, thinned if it is long."""
-    ax, steps = axes(ax), np.arange(0, len(cells), -(-len(cells) // _MAX_STEPS))
-    cells, mean, reach = cells[steps], mean[steps], 1.96 * sd[steps]
+def plot_signal(
+    cells: Array,
+    mean: Array,
+    sd: Array,
+    column: str,
+    ax: "Axes | None",
+    along: tuple[str, Array] | None = None,
+) -> "Axes":
+    """One column (T,) with its smoothed signal, thinned if it is long.
+
+    `along` is the name and values of its time, if it has one.
+    """
+    ax, shown = axes(ax), slice(None, None, -(-len(cells) // MAX_POINTS))
+    time, steps = along or ("row", np.arange(len(cells)))
+    steps, cells, mean, reach = steps[shown], cells[shown], mean[shown], 1.96 * sd[shown]
     styles: dict[str, dict[str, Any]] = {
         "data": {"color": INK, "marker": ".", "linestyle": "none", "markersize": 4},
         "smoothed": {"color": colour(0)},
@@ -44,6 +47,6 @@ def plot_signal(cells: Array, mean: Array, sd: Array, column: str, ax: "Axes | N
     ax.fill_between(steps, mean - reach, mean + reach, color=colour(0), alpha=0.2, linewidth=0)
     ax.plot(steps, cells, **styles["data"])
     ax.plot(steps, mean, **styles["smoothed"])
-    label_axes(ax, "row", column)
+    label_axes(ax, time, column)
     add_legend(ax, list(styles.items()))
     return ax

@@ -14,7 +14,7 @@ import numpy as np
 from minorant.inference.criteria import aic, bic
 from minorant.params.trees import Array
 from minorant.report.canvas import colour
-from minorant.report.profiles import Line, numbers, texts_of, traits
+from minorant.report.profiles import Line, texts_of, traits
 from minorant.report.summary import (
     Description,
     Text,
@@ -49,7 +49,7 @@ class Page:
     pictures: Sequence[Picture]
     choice: tuple[str, Sequence[Sequence[str]]] | None
     criterion_picture: Picture | None
-    trace_picture: Picture
+    trace_picture: Picture | None
     notices: Sequence[str]
     version: str
 
@@ -80,14 +80,7 @@ def displayed(description: Description) -> Text:
 def render_page(page: Page) -> str:
     fit = page.description
     found = [] if fit.weights is None else traits(fit.lines, fit.weights)
-    firsts = {f"{side} {x.column}": x for x in reversed(fit.lines) for side in ("high", "low")}
-
-    def figure(trait: str, k: int) -> str:
-        line = firsts.get(trait)
-        return f"{line.what} {numbers(line.values, 3)[k]}" if line else ""
-
-    cards = [[(trait, figure(trait, k)) for trait in own] for k, own in enumerate(found)]
-    return _render("page.html", fit, page.errors, page=page, traits=cards)
+    return _render("page.html", fit, page.errors, page=page, traits=found)
 
 
 def picture(caption: str, draw: Callable[[Any], object], is_wide: bool = False) -> Picture:

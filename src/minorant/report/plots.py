@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MAX_POINTS = 4000
+LEAST_CLIMB = 0.01  # of log-likelihood; a trace with less is flat
 _FEW = 60  # points, up to which each gets a marker on a line
 
 
@@ -126,9 +127,9 @@ def draw_curves(
 
 
 def draw_profile(
-    ax: "Axes", rows: Sequence[str], classes: Sequence[str], values: Array, are_shares: bool
+    ax: "Axes", rows: Sequence[str], classes: Sequence[str], values: Array, unit: str
 ) -> None:
-    """`values` (K, rows) are probabilities, or else standard deviations from the mean."""
+    """`values` (K, rows) are distances from 0 in some `unit`, unless that is "probability"."""
     places = np.arange(len(rows))
     ax.hlines(places, values.min(axis=0), values.max(axis=0), color=PALE, linewidth=2, zorder=1)
     nudges = np.linspace(-1, 1, len(classes)) * min(0.05 * (len(classes) - 1), 0.25)
@@ -138,11 +139,11 @@ def draw_profile(
     ax.set_ylim(len(rows) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
-    if are_shares:
+    if unit == "probability":
         ax.set_xlim(-0.03, 1.03)
     else:
         ax.axvline(0, color=INK, linewidth=0.6, zorder=0)
-    label_axes(ax, "probability" if are_shares else "standard deviations from the overall mean", "")
+    label_axes(ax, unit, "")
     add_legend(ax, _entries(classes, linestyle=""))
 
 
@@ -189,8 +190,8 @@ def draw_trace(ax: "Axes", trace: Trace) -> None:
         leap: dict[str, Any] = look(1) | {"linestyle": "", "markersize": 5}
         ax.plot(steps[trace.accelerated], heights[trace.accelerated], **leap)
         add_legend(ax, [("EM step", plain), ("accelerated", leap)])
-    if np.ptp(heights) < 1:  # rounding errors are no news
-        ax.set_ylim(heights[-1] - 1, heights[-1] + 0.1)
+    if np.ptp(heights) < LEAST_CLIMB:  # rounding errors are no news
+        ax.set_ylim(heights[-1] - LEAST_CLIMB, heights[-1] + LEAST_CLIMB / 10)
     ax.locator_params("x", integer=True, min_n_ticks=1)
     ax.ticklabel_format(axis="y", style="plain", useOffset=False)
     has_prior = not np.array_equal(heights, trace.loglik)

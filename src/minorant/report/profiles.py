@@ -1,7 +1,7 @@
 """The classes of a fit in the user's column names: a table, and what sets each class apart."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ from minorant.params.trees import Array
 _DIGITS = 4
 _MAX_TRAITS = 4
 _LEAST_TRAIT = 0.3  # standard deviations of the whole mixture
+_UNUSUAL_SPREAD = 1.3  # times that within an average class
+_SPREADS = {"mean": "sd", "location": "scale"}
 
 
 class Line(NamedTuple):
@@ -24,6 +26,12 @@ class Line(NamedTuple):
     def is_share(self) -> bool:
         """That of a level, or a model's own probability, such as that of a transition."""
         return self.is_level or (not self.what and bool((abs(self.values - 0.5) <= 0.5).all()))
+
+
+class Trait(NamedTuple):
+    size: float  # in standard deviations of the whole
+    words: str  # such as "high age"
+    figure: str = ""  # such as "mean 64.2"
 
 
 def as_lines(labelled: Sequence[tuple[str, Array]], columns: Sequence[str]) -> list[Line]:
@@ -66,43 +74,59 @@ def fractions(values: Array) -> list[str]:
 
 
 def numbers(values: Array, digits: int = _DIGITS) -> list[str]:
-    """With one number of decimals: `digits`, or as many as it takes to tell the values apart."""
+    """With one number of decimals, which gives the largest value `digits`.
+
+    There are more if the smallest would have under two, or if the values would look alike.
+    """
     sizes = abs(values[np.isfinite(values) & (values != 0)])
     if not len(sizes) or not 1e-4 < sizes.max() < 1e15:
         return [f"{value:.{digits}g}" for value in values]
-    step = max(sizes.min(), 1e-4 * sizes.max()) * 10.0 ** (1 - digits)
+    step = min(sizes.max() * 10.0 ** (1 - digits), max(sizes.min(), 1e-6 * sizes.max()) / 10)
     if (spread := np.ptp(sizes)) > 1e-13 * sizes.max():
         step = min(step, max(spread / 10, 1e-14 * sizes.max()))
     decimals = max(-math.floor(math.log10(step)), 0)
     return [f"{value:z,.{decimals}f}" for value in values]
 
 
-def traits(lines: Sequence[Line], weights: Array) -> list[list[str]]:
-    """For each class, the few columns in which it differs most from the whole, in words."""
-    found: list[list[tuple[float, str]]] = [[] for _ in weights]
+def traits(lines: Sequence[Line], weights: Array) -> list[list[Trait]]:
+    """For each class, the few columns in which it differs most from the whole."""
+    found: list[list[Trait]] = [[] for _ in weights]
     for _, group in groupby(lines, lambda line: line.column):
         own = list(group)
-        spreads = [line.values**2 for line in own if line.what == "sd" and not line.is_level]
-        for k, best in enumerate(zip(*(_contrasts(x, spreads, weights) for x in own), strict=True)):
-            found[k].append(max(best))
-    ranked = [sorted(each, key=lambda trait: -trait[0])[:_MAX_TRAITS] for each in found]
-    return [[words for size, words in each if size >= _LEAST_TRAIT] for each in ranked]
+        statistics = {line.what: line.values for line in own if not line.is_level}
+        contrasts = [each for line in own if (each := _contrasts(line, statistics, weights))]
+        for k, candidates in enumerate(zip(*contrasts, strict=True)):
+            found[k].append(max(candidates))
+    ranked = [sorted(each, key=lambda trait: -trait.size)[:_MAX_TRAITS] for each in found]
+    return [[trait for trait in each if trait.size >= _LEAST_TRAIT] for each in ranked]
 
 
-def _contrasts(line: Line, spreads: list[Array], weights: Array) -> list[tuple[float, str]]:
-    """How far each class lies from the whole, in the whole's standard deviations."""
+def _contrasts(line: Line, statistics: Mapping[str, Array], weights: Array) -> list[Trait]:
+    """How far each class lies from the whole in one of a column's `statistics`, or in a level."""
     values = line.values
+    figures = [f"{line.what} {text}" for text in numbers(values, 3)]
     if line.is_level or line.what == "probability":
         within = values * (1 - values)
     elif line.what == "rate":
         within = values
-    elif line.what == "mean" and spreads:
-        within = spreads[0]
+    elif line.what in _SPREADS and _SPREADS[line.what] in statistics:
+        within = statistics[_SPREADS[line.what]] ** 2
+    elif any(line.what == spread and centre in statistics for centre, spread in _SPREADS.items()):
+        return _unusual_spreads(line, weights, figures)
     else:
-        return [(0.0, "")] * len(weights)
+        return []
     offsets = values - weights @ values
     sizes = offsets / (math.sqrt(max(weights @ (within + offsets**2), 0.0)) or np.inf)
     if line.is_level:
         words = [f"{line.column} = {line.what} ({value:.0%})" for value in values]
-        return list(zip(sizes, words, strict=True))
-    return [(abs(size), f"{'high' if size > 0 else 'low'} {line.column}") for size in sizes]
+        return list(map(Trait, sizes, words))
+    words = [f"{'high' if size > 0 else 'low'} {line.column}" for size in sizes]
+    return list(map(Trait, abs(sizes), words, figures))
+
+
+def _unusual_spreads(line: Line, weights: Array, figures: Sequence[str]) -> list[Trait]:
+    """These get the least size that counts, so that a class is first described by where it lies."""
+    ratios = line.values / (math.sqrt(weights @ line.values**2) or np.nan)
+    sizes = _LEAST_TRAIT * ((ratios > _UNUSUAL_SPREAD) | (ratios < 1 / _UNUSUAL_SPREAD))
+    words = [f"{'variable' if ratio > 1 else 'steady'} {line.column}" for ratio in ratios]
+    return list(map(Trait, sizes, words, figures))

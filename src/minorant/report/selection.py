@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from minorant.report.canvas import INK, add_legend, axes, look
-from minorant.report.summary import Text, format_table
+from minorant.report.summary import Text, format_table, printable
 
 Record = dict[str, Any]
 
@@ -44,7 +44,9 @@ def selection_table(
 
 def summarize_selection(records: Sequence[Record], criterion: str, n_shown: int) -> Text:
     title, table = selection_table(records, criterion, n_shown)
-    return Text("\n".join([title, *format_table(table)]))
+    failed = [record for record in records[:n_shown] if record["status"] == "failed"]
+    causes = [f"K = {r['n_components']} failed: {printable(r['reason'])}" for r in failed[:1]]
+    return Text("\n".join([title, *format_table(table), *causes]))
 
 
 def plot_criterion(records: Sequence[Record], criterion: str, ax: Any) -> Any:

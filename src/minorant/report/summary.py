@@ -55,9 +55,9 @@ def summarize(description: Description) -> Text:
         table.append(["weight", *(fractions if weights.min() >= 0.01 else numbers)(weights)])
     parts += ["", *format_table(table + profile_rows(description.lines))]
     if weights is not None and any(found := traits(description.lines, weights)):
-        parts += ["", "What sets each component apart"]
-        for name, words in zip(description.classes, found, strict=True):
-            parts += wrapped(f"  {name}: ", words or ["nothing much"])
+        parts += ["", f"What sets each {description.heading} apart"]
+        for name, own in zip(description.classes, found, strict=True):
+            parts += wrapped(f"  {name}: ", [trait.words for trait in own] or ["nothing much"])
     if notes := [*description.notices, *doubts(result)]:
         parts += ["", *(f"Note: {printable(note)}." for note in notes)]
     return Text("\n".join(parts))
