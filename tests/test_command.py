@@ -5,16 +5,18 @@ import io
 import json
 import subprocess
 import sys
+from datetime import date
 
 import numpy as np
 import pandas as pd
 import pytest
+from python_calamine import load_workbook
 from support import CASES, DATA, load
 from typer.testing import CliRunner
 
 import minorant as mn
 from minorant import families as fam
-from minorant.cli import fitting, report
+from minorant.cli import fitting, report, workbook
 from minorant.cli.families import family_of
 from minorant.cli.main import app
 
@@ -136,7 +138,7 @@ def test_a_degenerate_fit_is_shown_and_fails(tmp_path):
         (["faithful.csv", "--groups", "waiting"], "add --hmm"),
         (["faithful.csv", "--save", "absent/model.json"], "there is no folder absent"),
         (["faithful.csv", "--report", "."], "is a folder"),
-        (["faithful.csv", "--assignments", "out.xlsx"], ".csv, .tsv or .parquet"),
+        (["faithful.csv", "--assignments", "out.xls"], ".csv, .tsv, .xlsx or .parquet"),
         (["faithful.csv", "--save", "same", "--report", "./same"], "for two outputs"),
         (["iris.csv", "--weights", "species"], "must hold numbers"),
     ],
@@ -248,6 +250,31 @@ def test_a_workbook_goes_from_fit_to_assignments(tmp_path):
     assert "row 4, column 'eruptions'" in run(data, "--family=poisson", *options[:2]).stderr
 
 
+def test_a_written_workbook_has_typed_cells_and_no_formulas(tmp_path):
+    extra = {"day": "2024-01-31", "code": "007", "id": 2**60 + 1, "=text": "{=1+1}", "ok": True}
+    frame = load("faithful").assign(**extra)
+    frame.loc[1, "waiting"] = np.nan
+    options = ["-k2", "--columns=eruptions,waiting", "--assignments", tmp_path / "out.xlsx"]
+    assert run("-", *options, input=frame.to_csv(index=False)).exit_code == 0
+    sheet = load_workbook(options[-1]).get_sheet_by_index(0, load_merged_cells=False)
+    top, first, second, *rest = sheet.to_python()
+    assert top == [*frame, "class", "probability_0", "probability_1"]
+    assert first[:8] == [3.6, 79, date(2024, 1, 31), "007", str(2**60 + 1), "{=1+1}", True, 0]
+    assert (second[1], len(rest)) == ("", 270)
+
+
+def test_a_workbook_never_loses_rows_or_text(penguins, tmp_path, monkeypatch):
+    out, text = tmp_path / "out.xlsx", load("penguins")[:2].assign(note="x" * 40_000).to_csv()
+    assert (
+        "'note' does not fit" in command("predict", penguins[1], "-", "-o", out, input=text).stderr
+    )
+    monkeypatch.setattr(workbook, "_MAX_ROWS", 99)
+    assert "99 rows at most" in command("sample", penguins[1], "-o", out).stderr
+    monkeypatch.delattr(fitting, "fit")
+    assert "99 rows at most" in run("faithful.csv", "--assignments", out).stderr
+    assert list(tmp_path.iterdir()) == []
+
+
 def test_weights_do_not_scale_the_probabilities(tmp_path):
     options = ["-k2", "--family=poisson", "--weights=Freq", "--assignments", tmp_path / "out.tsv"]
     assert run("deaths.csv", *options).exit_code == 0
@@ -311,6 +338,14 @@ def test_imputed_cells_are_written_like_their_neighbours(tmp_path):
     text = "id;price\n007;1,00€\n008;NA\n"
     done = command("impute", tmp_path / "model.json", "-", input=text)
     assert done.stdout == text.replace("NA", "1,5€")
+
+
+@pytest.mark.parametrize("spelling", ["TRUE", "True", "true"])
+def test_imputed_booleans_keep_the_files_spelling(tmp_path, spelling):
+    mn.Mixture().fit(pd.DataFrame({"ok": [True, True, False]})).save(tmp_path / "model.json")
+    text = f"id,ok\na,{spelling}\nb,NA\n"
+    done = command("impute", tmp_path / "model.json", "-", input=text)
+    assert done.stdout == text.replace("NA", spelling)
 
 
 def test_draws_differ_only_in_the_gaps(penguins):
@@ -398,6 +433,8 @@ def test_factors_are_chosen_scored_and_saved(tmp_path):
     assert json.loads(done.stdout)["loglik"] == pytest.approx(expected, abs=1e-3)
     factors = mn.load(tmp_path / "model.json").transform(load("holzinger"))
     np.testing.assert_allclose(pd.read_csv(tmp_path / "scores.csv").iloc[:, -3:], factors)
+    predicted = table_from("predict", tmp_path / "model.json", DATA / "holzinger.csv")
+    pd.testing.assert_frame_equal(predicted, pd.read_csv(tmp_path / "scores.csv"))
     assert table_from("sample", tmp_path / "model.json", "-n", 5).shape == (5, 9)
 
 
@@ -411,3 +448,5 @@ def test_states_fill_the_gaps_of_a_series(tmp_path):
         load("nile").flow_gaps.isna(),
     )
     np.testing.assert_allclose(filled.flow_gaps[gaps], level[gaps])
+    predicted = table_from("predict", outputs[3], DATA / "nile.csv")
+    pd.testing.assert_frame_equal(predicted, pd.read_csv(tmp_path / "states.csv"))

@@ -90,8 +90,16 @@ def classes(model: Any, X: Any, **options: Any) -> dict[str, Array]:
     return new | {f"probability_{k}": own for k, own in enumerate(chances)}
 
 
+def scores(model: Any, X: Any, **options: Any) -> dict[str, Array]:
+    """The mean of each row's factors, or of its smoothed state."""
+    if isinstance(model, Sequential):
+        return {f"state_{k}": own for k, own in enumerate(model.smooth(X, **options).means.T)}
+    return {f"factor_{k}": own for k, own in enumerate(model.transform(X).T)}
+
+
 def predict(model: Any, given: Input, target: str) -> Copy:
-    copy = Copy.of(given.sheet, target).with_columns(classes(model, given.X, **given.options))
+    latent = classes if hasattr(model, "predict_proba") else scores
+    copy = Copy.of(given.sheet, target).with_columns(latent(model, given.X, **given.options))
     if not (names := responses(model)):
         return copy
     means = model.predict_response(given.X, **given.options).reshape(len(given.X), -1).T

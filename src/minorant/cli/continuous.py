@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from minorant.cli import inputs, writing
+from minorant.cli import applying, inputs, targets, writing
 from minorant.cli.fitting import json_of
 from minorant.cli.outcome import Voice
 from minorant.estimators.selection import select
@@ -14,9 +14,7 @@ def run(model: Any, options: Mapping[str, Any], layout: Mapping[str, Any], voice
     """Fit, write and print as the command's `options` say. Returns the fit."""
     path, scores, save = options["data"], options["scores"], options["save"]
     sizes, is_series = inputs.parse_sizes(options["k"]), isinstance(model, Sequential)
-    if writing.STDOUT in (scores, save):
-        raise ValueError("standard output is for the summary: give each output a file")
-    writing.check_targets([path], scores, save)
+    targets.check_fit_targets(path, scores, save)
     aids = options.get("weights"), options.get("groups")
     roles = inputs.Roles(options["columns"], [], None, None, *aids, is_series)
     dataset = inputs.load(path, roles, layout, voice)
@@ -25,12 +23,9 @@ def run(model: Any, options: Mapping[str, Any], layout: Mapping[str, Any], voice
     model = (
         selection.best if selection else model.set_params(n_components=sizes[0]).fit(dataset.table)
     )
-    with writing.drafts(scores, save) as (rows_path, model_path):
+    with targets.drafts(scores, save) as (rows_path, model_path):
         if scores:
-            table = dataset.unweighted
-            hidden = model.smooth(table).means if is_series else model.transform(table)
-            word = "state" if is_series else "factor"
-            new = {f"{word}_{k}": own for k, own in enumerate(hidden.T)}
+            new = applying.scores(model, dataset.unweighted)
             writing.Copy.of(dataset.sheet, scores).with_columns(new).write(rows_path)
         if model_path:
             model.save(model_path)

@@ -117,7 +117,7 @@ def fit(
         grid["covariance_type"] = structures
     selection = select(model, dataset.table, criterion=criterion, **grid)
     if len(sizes) > 1 and selection.best.n_components == sizes[-1]:
-        voice.note(f"the best K, {sizes[-1]}, is the largest that was tried: -k can go higher")
+        voice.note(f"The best K, {sizes[-1]}, is the largest that was tried: -k can go higher")
     return Fitted(dataset, selection.best, selection, voice)
 
 

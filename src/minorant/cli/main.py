@@ -23,12 +23,13 @@ def _text(metavar: str, help: str, *names: str) -> Any:
 Data = Annotated[
     str, typer.Argument(metavar="DATA", help="A CSV, TSV, Parquet or xlsx file; - is stdin.")
 ]
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A file written by fit --save.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A file written by --save.")]
 Output = Annotated[
-    str, _text("FILE", "A .csv, .tsv or .parquet file.  [default: stdout]", "-o", "--output")
+    str, _text("FILE", "A .csv, .tsv, .xlsx or .parquet file.  [default: stdout]", "-o", "--output")
 ]
 Groups = Annotated[str | None, _text("COL", "The column that tells the sequences apart.")]
 Columns = Annotated[str | None, _text("A,B", "The columns to fit.  [default: all]")]
+Weights = Annotated[str | None, _text("COL", "How often each row occurs.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Save = Annotated[str | None, _text("FILE", "Write the model, for the other commands.")]
 _K = "-k", "--components"
@@ -109,7 +110,7 @@ def fit(
             "[default: full for one K, all for a range]",
         ),
     ] = None,
-    weights: Annotated[str | None, _text("COL", "How often each row occurs.")] = None,
+    weights: Weights = None,
     hmm: Annotated[
         bool, typer.Option("--hmm", help="The rows follow each other: fit a hidden Markov model.")
     ] = False,
@@ -125,7 +126,7 @@ def fit(
     as_json: Json = False,
     report: Annotated[str | None, _text("FILE", "Write an HTML page about the fit.")] = None,
     assignments: Annotated[
-        str | None, _text("FILE", "Write the rows with their classes: .csv, .tsv or .parquet.")
+        str | None, _text("FILE", "Write the rows with their classes: .csv, .tsv, .xlsx, .parquet.")
     ] = None,
     save: Save = None,
     separator: Separator = None,
@@ -135,19 +136,18 @@ def fit(
 ) -> None:
     """Fit a mixture or an HMM to a table, and describe its classes."""
     with reporting() as voice:
-        from minorant.cli import applying, fitting, inputs, streaming, writing
+        from minorant.cli import applying, fitting, inputs, streaming, targets, workbook, writing
         from minorant.cli import report as page
 
         sizes = inputs.parse_sizes(k)
-        if writing.STDOUT in (assignments, save, report):
-            raise ValueError("standard output is for the summary: give each output a file")
-        writing.check_targets([data], assignments, save, report)
+        targets.check_fit_targets(data, assignments, save, report)
         roles = inputs.Roles(columns, family or [], formula, covariates, weights, groups, hmm)
         layout, is_streamed = _layout(context), streaming.is_too_large(data)
         dataset = (streaming if is_streamed else inputs).load(data, roles, layout, voice)
+        workbook.check_room(assignments, dataset.table.n_rows)
         options = {"prior": prior or None, "random_state": seed}
         fitted = fitting.fit(dataset, sizes, covariance, criterion, voice, **options)
-        with writing.drafts(assignments, save, report) as (rows_path, model_path, page_path):
+        with targets.drafts(assignments, save, report) as (rows_path, model_path, page_path):
             if assignments and is_streamed:
                 new = applying.classes(fitted.model, dataset.table)
                 streaming.copy(data, dataset.sheet, layout, assignments, new).write(rows_path)
@@ -170,7 +170,7 @@ def factors(
     columns: Columns = None,
     noise: Annotated[str, _text("NAME", "diagonal (the default) or isotropic.")] = "diagonal",
     rotation: Annotated[str | None, _text("NAME", "varimax.  [default: none]")] = None,
-    weights: Annotated[str | None, _text("COL", "How often each row occurs.")] = None,
+    weights: Weights = None,
     as_json: Json = False,
     scores: Annotated[str | None, _text("FILE", "Write the rows with their factors.")] = None,
     save: Save = None,
@@ -223,11 +223,11 @@ def predict(
     header: Header = None,
     encoding: Encoding = None,
 ) -> None:
-    """Add each row's likeliest class, and the probability of each."""
+    """Add each row's likeliest class and the probability of each, or its factors or state."""
     with reporting() as voice:
-        from minorant.cli import applying, streaming, writing
+        from minorant.cli import applying, streaming, targets
 
-        writing.check_targets([model, data], output)
+        targets.check_targets([model, data], output)
         fitted = minorant.load(model)
         if streaming.is_too_large(data):
             streaming.predict(fitted, data, groups, _layout(context), voice, output).deliver(output)
@@ -256,9 +256,9 @@ def impute(
 ) -> None:
     """Fill in missing cells with their means or likeliest levels."""
     with reporting() as voice:
-        from minorant.cli import applying, writing
+        from minorant.cli import applying, targets
 
-        writing.check_targets([model, data], output)
+        targets.check_targets([model, data], output)
         fitted = minorant.load(model)
         given = applying.read(fitted, data, groups, _layout(context), voice)
         applying.impute(fitted, given, output, draws, seed).deliver(output)
@@ -286,9 +286,9 @@ def sample(
 ) -> None:
     """Draw new rows from a model."""
     with reporting() as voice:
-        from minorant.cli import applying, writing
+        from minorant.cli import applying, targets
 
-        writing.check_targets([model, *filter(None, [given])], output)
+        targets.check_targets([model, *filter(None, [given])], output)
         fitted, known = minorant.load(model), None
         if given:
             optional = applying.described(fitted)

@@ -2,10 +2,9 @@
 
 import csv
 import io
-import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -16,53 +15,17 @@ import pyarrow.compute as pc
 
 from minorant.cli.reading import Sheet, folded
 from minorant.cli.reading.cells import NUMBER, QUANTITY, Column, Dialect
-from minorant.data.files import replacing
+from minorant.cli.targets import drafts
+from minorant.cli.workbook import write_workbook
 from minorant.data.frames import are_whole
 from minorant.params.trees import Array
 
-STDOUT = "-"
 _BATCH_CELLS = 500_000
+_TYPED = (".parquet", ".xlsx")
 _SEPARATORS = {".tsv": "\t", ".tab": "\t"}
 _FORMULA = r"^\s*[-+=@]"
 _AMOUNT = f"(?:-[$€£¥] ?)?(?:{NUMBER['.']}|{NUMBER[',']})"
 _SIGNED = rf"^\s*(?:{_AMOUNT}\s?[\pL%€°]{{0,8}}|[-+]|(?i:-nan))\s*$"
-
-
-def check_targets(inputs: Sequence[str], table: str | None, *others: str | None) -> None:
-    """Refuse, before any long work, paths that cannot be written or that would lose data."""
-    if table and Path(table).suffix.lower() in (".xlsx", ".xls", ".ods", ".gz", ".zip"):
-        raise ValueError(f"{table}: tables are written as .csv, .tsv or .parquet")
-    targets = [Path(name) for name in (table, *others) if name and name != STDOUT]
-    for i, target in enumerate(targets):
-        if target.is_dir():
-            raise ValueError(f"{target} is a folder. Give the name of a file")
-        if target.exists() and not target.is_file():
-            continue  # a device or a pipe
-        if not (folder := target.resolve().parent).is_dir():
-            raise ValueError(f"{target} cannot be written: there is no folder {target.parent}")
-        if not all(os.access(path, os.W_OK) for path in (folder, target) if path.exists()):
-            raise ValueError(f"{target} cannot be written: permission denied")
-        if any(_is_same(source, target) for source in inputs):
-            raise ValueError(f"{target} is an input, and is never overwritten. Give another name")
-        if any(target.resolve() == other.resolve() for other in targets[:i]):
-            raise ValueError(f"{target} is given for two outputs")
-
-
-def _is_same(source: str, target: Path) -> bool:
-    with suppress(OSError):
-        found = os.fstat(sys.stdin.fileno()) if source == "-" else Path(source).stat()
-        return os.path.samestat(found, target.stat())
-    return False
-
-
-@contextmanager
-def drafts(*targets: str | None) -> Iterator[list[Path | None]]:
-    """A temporary path for each target that is a file. None is moved until all are written."""
-    with ExitStack() as stack:
-        yield [
-            stack.enter_context(replacing(target)) if target and target != STDOUT else None
-            for target in targets
-        ]
 
 
 @dataclass(frozen=True)
@@ -76,14 +39,14 @@ class Copy:
 
     @classmethod
     def of(cls, sheet: Sheet, target: str) -> Self:
-        """All the columns of a file: as they are written there, or typed if they go to Parquet."""
+        """All the columns of a file: as they are written there, or typed if the target is."""
         suffix, table = Path(target).suffix.lower(), sheet.grid.table
-        if suffix != ".parquet":
+        if suffix not in _TYPED:
             table = sheet.grid.written()
         table = table[: len(sheet.table)]
         if not any(table.column_names):
             table = table.rename_columns([f"column{j + 1}" for j in range(table.num_columns)])
-        for name, j in sheet.positions.items() if suffix == ".parquet" else ():
+        for name, j in sheet.positions.items() if suffix in _TYPED else ():
             if table.column(j).type == "string":
                 table = table.set_column(j, name, sheet.table[name])
         return cls(table, sheet.grid.dialect, suffix)
@@ -104,7 +67,7 @@ class Copy:
         if pa.types.is_dictionary(old.type):
             old = old.dictionary_decode()
         if old.type in ("string", "large_string"):
-            new = _with_unit(self._text(new), old.filter(~gaps)) if values.dtype == float else new
+            new = self._written_like(old.filter(~gaps), new)
         elif values.dtype == float and not (pa.types.is_floating(old.type) or are_whole(values)):
             old = old.cast(pa.float64(), safe=False)
             table = table.replace_schema_metadata()  # where pandas may have noted the old type
@@ -119,30 +82,45 @@ class Copy:
 
     def write(self, path: Path | None) -> None:
         """To standard output if there is no path."""
-        if path and self.suffix == ".parquet":
+        tables = chain([self.table], self.more)
+        if path and self.suffix == ".xlsx":
+            write_workbook(path, self.table.schema, tables)
+        elif path and self.suffix == ".parquet":
             from pyarrow.parquet import ParquetWriter
 
             with path.open("wb") as sink, ParquetWriter(sink, self.table.schema) as writer:
-                for table in chain([self.table], self.more):
+                for table in tables:
                     writer.write_table(table)
-            return
+        else:
+            self._write_text(path, tables)
+
+    def _write_text(self, path: Path | None, tables: Iterable[pa.Table]) -> None:
         separator = _SEPARATORS.get(self.suffix, self.dialect.separator.strip(" ") or ",")
         with path.open("wb") if path else nullcontext(sys.stdout.buffer) as file:
             if path and self.dialect.has_mark:
                 file.write("\ufeff".encode())
-            for rows in self._batches():
+            for rows in self._batches(tables):
                 text = io.StringIO()
                 csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
                 file.write(text.getvalue().encode())
 
-    def _batches(self) -> Iterator[Iterable[Sequence[str]]]:
+    def _batches(self, tables: Iterable[pa.Table]) -> Iterator[Iterable[Sequence[str]]]:
         yield [_inert(pa.array(self.table.column_names)).to_pylist()]
         size = max(_BATCH_CELLS // self.table.num_columns, 1)
-        for batch in (
-            b for table in chain([self.table], self.more) for b in table.to_batches(size)
-        ):
+        for batch in (batch for table in tables for batch in table.to_batches(size)):
             columns = (self._text(column).to_numpy(zero_copy_only=False) for column in batch)
             yield zip(*columns, strict=True)
+
+    def _written_like(self, others: Column, new: Column) -> Column:
+        """`new` cells with the unit, such as $ or mm, or the case that the `others` have."""
+        usual = others[0].as_py().strip() if len(others) else ""
+        if pa.types.is_boolean(new.type):
+            case = str.upper if usual.isupper() else str.title if usual.istitle() else str.lower
+            return pc.if_else(new, case("true"), case("false"))
+        if pa.types.is_floating(new.type):
+            before, after = match.groups() if (match := QUANTITY.fullmatch(usual)) else ("", "")
+            return pc.binary_join_element_wise(before, self._text(new), after, "")
+        return new
 
     def _text(self, column: Column) -> Column:
         if pa.types.is_floating(column.type):
@@ -160,10 +138,3 @@ def _inert(text: Column) -> Column:
     text = pc.replace_substring_regex(text, r"\r\n?", "\n")  # `csv` leaves a bare \r unquoted
     formulas = pc.and_not(*(pc.match_substring_regex(text, p) for p in (_FORMULA, _SIGNED)))
     return pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text)
-
-
-def _with_unit(numbers: Column, others: Column) -> Column:
-    """Numbers with the unit, such as $ or mm, that the other cells of their column have."""
-    match = QUANTITY.fullmatch(others[0].as_py().strip()) if len(others) else None
-    before, after = match.groups() if match else ("", "")
-    return pc.binary_join_element_wise(before, numbers, after, "")
