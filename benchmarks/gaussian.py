@@ -59,7 +59,6 @@ def fit_onedal(X, start, covariance, n_iter):
         maxIterations=n_iter,
         accuracyThreshold=0.0,
         regularizationFactor=0.0,
-        fptype="float" if X.dtype == np.float32 else "double",
         covarianceStorage="full" if covariance == "full" else "diagonal",
     )
     result = algorithm.compute(X, weights[None], means, [np.atleast_2d(each) for each in unit])

@@ -17,7 +17,7 @@ import minorant as mn
 from cases import Operation, command, csv_file
 
 N_STEPS = 20
-close = partial(np.allclose, rtol=1e-3, atol=1e-3)  # peers compute float32 data in float32
+close = partial(np.allclose, rtol=1e-3, atol=1e-3)  # scikit-learn computes float32 data in float32
 
 
 def layouts(X):
@@ -90,7 +90,7 @@ def uses(X, fit, covariance, shape):
             name, shape, ours, {"scikit-learn": theirs}, None if name == "sample" else close
         )
     yield Operation("icl", shape, partial(fit.icl, X))
-    if fit.n_parameters_ <= 300:  # the errors take two passes for each
+    if fit.n_parameters_ <= 120:  # the errors take two passes for each
         yield Operation("infer", shape, partial(fit.infer, X))
         yield Operation("infer, sandwich", shape, partial(fit.infer, X, kind="sandwich"))
 

@@ -14,7 +14,7 @@ from minorant.kernels.memory import Scratch
 from minorant.kernels.tiles import TILE
 from minorant.params.trees import Array, Params
 
-_MAX_PAIRWISE_COLUMNS = 4
+_MAX_PAIRWISE_COLUMNS = 2 * TILE - 2  # with more, tiles are faster, padding and all
 _scratch = Scratch()
 
 
