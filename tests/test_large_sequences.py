@@ -62,6 +62,16 @@ def test_the_search_agrees_with_lengths_and_a_weight_for_each_sequence(tmp_path)
     np.testing.assert_allclose(ours.profile[:5], theirs.profile[:5])
 
 
+def test_selection_takes_sequences_from_files(tmp_path):
+    rows = FRAME[["x", "id"]]
+    options = {"n_components": [1, 2], "groups": "id", "criterion": "heldout", "n_folds": 2}
+    ours, theirs = (
+        mn.select(mn.HMM(n_init=1, **STEPS), X, **options).table
+        for X in (stored(rows, "parquet", tmp_path)[0], rows)
+    )
+    np.testing.assert_allclose(ours[["bic", "heldout"]], theirs[["bic", "heldout"]], rtol=1e-9)
+
+
 def test_what_cannot_be_streamed_is_refused(tmp_path):
     X, _ = stored(pd.concat([FRAME, FRAME[:1]]), "parquet", tmp_path)
     with pytest.raises(ValueError, match=r"comes again at row 3000.*must be adjacent"):

@@ -6,7 +6,6 @@ import numpy as np
 
 from minorant.data.convert import as_table
 from minorant.data.frames import take_rows
-from minorant.data.sampling import Sampled
 from minorant.data.source import Block, Source
 from minorant.data.table import Table
 from minorant.params.trees import Array
@@ -73,7 +72,7 @@ def count_values(source: Source, enough: int) -> Array:
     return counts
 
 
-def distinct_rows(source: Table | Sampled) -> Table:
+def distinct_rows(source: Source) -> Table:
     """As `merge_repeats`, but quick on many rows, of which it sorts only the distinct ones."""
     if isinstance(source, Table) and source.n_rows <= _MOST_SORTED:
         return merge_repeats(source)

@@ -54,8 +54,10 @@ class Sampled(ABC):
         """The rows at rising `marks` on the running total of weight, weighted by their marks."""
 
     @abstractmethod
-    def tallied(self, most: int) -> "Table | None":
-        """The first copy of each row, with the weight of all; None if there are over `most`."""
+    def tallied(self, most: int) -> "Table | None": ...
+
+    def changed(self: Any, **fields: Any) -> Any:
+        return replace(self, **fields)
 
     def subsample(self, n_rows: int, rng: np.random.Generator) -> "Table":
         if self.n_rows <= n_rows:
@@ -86,7 +88,6 @@ class Sampled(ABC):
         return merged
 
     def most_tallied(self, wanted: int) -> int:
-        """As many of the `wanted` distinct rows as there is room for."""
         return wanted
 
 

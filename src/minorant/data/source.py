@@ -151,6 +151,12 @@ class Source(Protocol):
         Each distinct row has the place of its first copy, and the weight of all.
         """
 
+    def tallied(self, most: int) -> "Table | None":
+        """The first copy of each row, with the weight of all; None if there are over `most`."""
+
+    def most_tallied(self, wanted: int) -> int:
+        """As many of the `wanted` distinct rows as there is room for."""
+
     def subsample(self, n_rows: int, rng: np.random.Generator) -> "Table":
         """At most `n_rows` rows, with weights that make them stand for all."""
 
@@ -164,6 +170,9 @@ class Source(Protocol):
         """The rows at those places in the user's data, as `Block.rows` gives them."""
 
     def without_weightless_rows(self) -> "Source": ...
+
+    def changed(self, **fields: Any) -> Self:
+        """The same rows with other `labels`, `columns` or `spares_collinear`."""
 
     def select(self, indices: Sequence[int]) -> Self:
         """The source of those columns."""

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, DensityMixin
@@ -26,6 +26,8 @@ from minorant.params.trees import Params
 from minorant.report.page import displayed
 from minorant.report.summary import Description, Text
 
+S = TypeVar("S", bound=Source)  # what an estimator works on: `Table`, if rows must be in memory
+
 # When a fit resumes from a checkpoint.
 _MAY_CHANGE = ("checkpoint", "max_iter", "n_jobs", "verbose", "verbose_interval", "warm_start")
 
@@ -38,7 +40,7 @@ class Classes(NamedTuple):
     smallest_share: float
 
 
-class Estimator(DensityMixin, BaseEstimator, ABC):
+class Estimator(DensityMixin, BaseEstimator, ABC, Generic[S]):
     """A subclass takes the options below in `__init__`, and calls `_keep` when it has a fit."""
 
     n_components: int
@@ -50,10 +52,9 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
     verbose: int | None
     verbose_interval: int = 10
     checkpoint: Any = None
-    _is_sequential = False  # whether it takes `Sequences`
 
     @abstractmethod
-    def _loglik(self, table: Table) -> float:
+    def _loglik(self, table: S) -> float:
         """The weighted total, under the fitted parameters."""
 
     @abstractmethod
@@ -64,35 +65,33 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         """Warn of all that users should know about the fit."""
 
     @abstractmethod
-    def _fit_among(self, table: Table, neighbours: Sequence[Any], brief: bool) -> None:
+    def _fit_among(self, table: S, neighbours: Sequence[Any], brief: bool) -> None:
         """Fit in silence, with starts from `neighbours`: fits of other options to this table."""
 
     @abstractmethod
-    def _notices_on(self, table: Table) -> list[str]:
+    def _notices_on(self, table: S) -> list[str]:
         """What a fit would say about the way that it takes the columns."""
 
     @abstractmethod
-    def _classes_on(self, table: Table) -> Classes: ...
+    def _classes_on(self, table: S) -> Classes: ...
 
     @abstractmethod
     def _simulate(self, table: Table, rng: np.random.Generator) -> Table:
         """Data from the fitted model, with the size, the gaps and the given columns of `table`."""
 
-    def _fit_fold(
-        self, training: Table, whole: Any, neighbours: Sequence[Any], brief: bool
-    ) -> None:
+    def _fit_fold(self, training: S, whole: Any, neighbours: Sequence[Any], brief: bool) -> None:
         """`_fit_among`, on some of the rows of the fit `whole`, but not from its estimates."""
         self._fit_among(training, neighbours, brief)
 
-    def _held_out_loglik(self, held_out: Table, unit: float) -> float:
+    def _held_out_loglik(self, held_out: S, unit: float) -> float:
         """A row of the fit had the weight `unit`."""
         return self._loglik(held_out)
 
-    def _table_to_fit(self, X: Any, sample_weight: Any, grid: Mapping[str, Any]) -> Table:
+    def _table_to_fit(self, X: Any, sample_weight: Any, grid: Mapping[str, Any]) -> S:
         """`X`, for fits whose options may also take the values in `grid`."""
-        return as_table(X, sample_weight, n_jobs=self.n_jobs)
+        return cast(S, as_table(X, sample_weight, n_jobs=self.n_jobs))
 
-    def _n_structured_columns(self, table: Table) -> int:
+    def _n_structured_columns(self, table: S) -> int:
         """How many columns `covariance_type` applies to."""
         return len(table.columns)
 
@@ -154,9 +153,9 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         check_is_fitted(self, "params_")
         return as_table(X, sample_weight, self._columns, self.n_jobs)
 
-    def _source(self, X: Any, sample_weight: Any = None) -> Table:
+    def _source(self, X: Any, sample_weight: Any = None) -> S:
         """The same, for work that need not have the rows in memory."""
-        return self._table(X, sample_weight)
+        return cast(S, self._table(X, sample_weight))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log-likelihood of a row."""
@@ -172,7 +171,7 @@ class Estimator(DensityMixin, BaseEstimator, ABC):
         """−2 log L + 2p. Lower is better."""
         return criteria.aic(self._loglik(self._counted(X, sample_weight)), self.n_parameters_)
 
-    def _counted(self, X: Any, sample_weight: Any) -> Table:
+    def _counted(self, X: Any, sample_weight: Any) -> S:
         table = self._source(X, sample_weight)
         warn_of_fractional_weights(table)
         return table

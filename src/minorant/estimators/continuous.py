@@ -26,7 +26,7 @@ from minorant.report.summary import Description
 _AUTO_STARTS = 6
 
 
-class ContinuousEstimator(Estimator):
+class ContinuousEstimator(Estimator[Table]):
     noise: str
     n_init: int | str
     fixed: Any

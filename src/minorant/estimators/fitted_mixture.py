@@ -12,6 +12,7 @@ from minorant.data.filling import with_cells
 from minorant.data.frames import as_frame, decode, decoded_rows, names_in
 from minorant.data.labels import read_labels
 from minorant.data.large.opening import as_cells, as_source
+from minorant.data.source import Source
 from minorant.data.table import Table
 from minorant.data.threads import thread_count
 from minorant.engine.fit import check_count, generator
@@ -31,7 +32,7 @@ from minorant.report.summary import Description
 _NEAR_COPY = 0.9
 
 
-class FittedMixture(Estimator):
+class FittedMixture(Estimator[Source]):
     _model: MixtureModel
     _masks: Params  # of the fixed entries
     _library: str | None = None  # of the frame that was fitted
@@ -52,7 +53,7 @@ class FittedMixture(Estimator):
             known, classes = read_labels(labels, table.n_rows, self._model.n_components)
             if list(classes) != list(getattr(self, "classes_", classes)):
                 raise ValueError(f"labels has the classes {classes}, and the fit {self.classes_}")
-            table = replace(table, labels=known)
+            table = table.changed(labels=known)
         return holding(self._model, self._masks), self._model.rows(table.without_weightless_rows())
 
     def infer(
@@ -71,7 +72,7 @@ class FittedMixture(Estimator):
         with self._working():
             return infer(*self.bind(X, sample_weight, labels), self.params_, kind=kind, **options)
 
-    def _source(self, X: Any, sample_weight: Any = None) -> Table:
+    def _source(self, X: Any, sample_weight: Any = None) -> Source:
         check_is_fitted(self, "params_")
         return as_source(X, sample_weight, self._columns, self.n_jobs)
 
@@ -79,7 +80,7 @@ class FittedMixture(Estimator):
         check_is_fitted(self, "params_")
         return self._model.rows(as_cells(X, self._columns, self.n_jobs), keep=False)
 
-    def _rows(self, table: Table) -> Rows:
+    def _rows(self, table: Source) -> Rows:
         return self._model.rows(table, keep=False)
 
     def predict(self, X: Any) -> Array:
@@ -97,7 +98,7 @@ class FittedMixture(Estimator):
         rows = self._each_row(X)
         return self._model.row_loglik(self.params_, rows)
 
-    def _loglik(self, table: Table) -> float:
+    def _loglik(self, table: Source) -> float:
         rows = self._rows(table.without_weightless_rows())
         return predictions.loglik(self._model, self.params_, rows)
 
@@ -107,7 +108,7 @@ class FittedMixture(Estimator):
         overlap = predictions.overlap(self._model, self.params_, self._rows(table))
         return criteria.icl(overlap.loglik, self.n_parameters_, table.total_weight, overlap.doubt)
 
-    def _classes_on(self, table: Table) -> Classes:
+    def _classes_on(self, table: Source) -> Classes:
         rows = self._rows(table.without_weightless_rows().merged)
         overlap = predictions.overlap(self._model, self.params_, rows)
         return Classes(overlap.entropy, overlap.doubt, float(self.weights_.min()))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minorant.data.table import Table
+from minorant.data.source import Source
 from minorant.estimators.mixture_base import MixtureEstimator
 from minorant.families.base import Family
 from minorant.families.gaussian.family import Gaussian
@@ -98,7 +98,7 @@ class GaussianMixture(MixtureEstimator):
         self.verbose = verbose
         self.verbose_interval = verbose_interval
 
-    def _family(self, table: Table) -> Family:
+    def _family(self, table: Source) -> Family:
         return Gaussian(self.covariance_type, self.reg_covar)
 
     def _family_of(

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
 from sklearn.base import clone
 
-from minorant.data.sequences import as_sequences
-from minorant.data.table import Table
+from minorant.data.source import Source
 from minorant.engine.progress import Progress
 from minorant.estimators.base import Estimator
+from minorant.estimators.sequential import Sequential
 from minorant.families.gaussian.structures import ONE_COLUMN_STRUCTURES, STRUCTURES
 
 _SAME_SIZE_NEIGHBOURS = 4
@@ -39,10 +39,10 @@ def data_for(
     grid: Mapping[str, Any],
     lengths: Any,
     groups: Any,
-) -> Table:
+) -> Source:
     """`X`, read once for all the fits."""
-    if estimator._is_sequential:
-        return as_sequences(
+    if isinstance(estimator, Sequential):
+        return estimator._sequences(
             X, sample_weight, lengths, groups, lambda X: estimator._table_to_fit(X, None, grid)
         )
     if lengths is not None or groups is not None:
@@ -53,7 +53,7 @@ def data_for(
     return estimator._table_to_fit(X, sample_weight, grid)
 
 
-def cells_of(estimator: Estimator, grid: Mapping[str, Any], table: Table) -> list[Cell]:
+def cells_of(estimator: Estimator, grid: Mapping[str, Any], table: Source) -> list[Cell]:
     """All combinations of the grid's values, by rising `n_components`."""
     if unknown := grid.keys() - estimator.get_params().keys():
         raise TypeError(f"{type(estimator).__name__} has no option {', '.join(sorted(unknown))}")
@@ -75,7 +75,7 @@ def values_on(axis: Any) -> list[Any]:
     return [axis] if isinstance(axis, str | Mapping) or not isinstance(axis, Iterable) else [*axis]
 
 
-def _axis(name: str, values: Any, estimator: Estimator, table: Table) -> list[Any]:
+def _axis(name: str, values: Any, estimator: Estimator, table: Source) -> list[Any]:
     if name == "covariance_type" and isinstance(values, str) and values == "all":
         by_count = {0: ["full"], 1: ONE_COLUMN_STRUCTURES}
         return list(by_count.get(estimator._n_structured_columns(table), STRUCTURES))
@@ -102,7 +102,7 @@ class Grid:
         self._wholes = dict(zip(self.cells, cells, strict=True))
         self._scores: dict[Cell, float] = {}
 
-    def fit(self, table: Table, progress: Progress, task: str) -> None:
+    def fit(self, table: Source, progress: Progress, task: str) -> None:
         table = self._with_shared_columns(table)
         total = len(self.cells) + min(self._n_searched, len(self.cells))
         for done, cell in enumerate(self.cells):
@@ -116,18 +116,18 @@ class Grid:
         """The cells that have a fit: regular ones first, then by score."""
         return sorted(self._scores, key=lambda cell: (not cell.is_regular, self._scores[cell]))
 
-    def _with_shared_columns(self, table: Table) -> Table:
+    def _with_shared_columns(self, table: Source) -> Source:
         """Likelihoods compare only on the same columns, so all set aside what any must."""
         notices = set()
         for cell in {cell.others: cell for cell in self.cells}.values():
             with suppress(ValueError):  # the cell's own fit will tell
                 notices.add(tuple(self._unfitted(cell)._notices_on(table)))
-        return replace(table, spares_collinear=False) if len(notices) > 1 else table
+        return table.changed(spares_collinear=False) if len(notices) > 1 else table
 
     def _unfitted(self, cell: Cell) -> Any:
         return clone(self._estimator).set_params(**cell.options)
 
-    def _fit_cell(self, cell: Cell, table: Table, brief: bool) -> None:
+    def _fit_cell(self, cell: Cell, table: Source, brief: bool) -> None:
         fit, whole = self._unfitted(cell), self._wholes[cell]
         cell.is_searched = not brief
         try:

@@ -12,6 +12,7 @@ from minorant.data.frames import decoded_rows, take_rows
 from minorant.data.large.opening import is_large
 from minorant.data.large.sequences import as_partitioned_sequences
 from minorant.data.sequences import Sequences, as_sequences, listed
+from minorant.data.source import Source
 from minorant.data.table import Table
 from minorant.engine.fit import check_count, generator
 from minorant.engine.result import Result
@@ -187,7 +188,7 @@ class HMM(Sequential, Mixture):
         """(n,): the log-likelihood of each row, given those before. They add up to the total."""
         return self._by_row("row_loglik", X, lengths, groups)
 
-    def _loglik(self, table: Table) -> float:
+    def _loglik(self, table: Source) -> float:
         return self._model.loglik(self.params_, self._rows(table.without_weightless_rows()))
 
     def icl(self, X: Any, sample_weight: Any = None, **layout: Any) -> float:

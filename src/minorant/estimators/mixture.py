@@ -1,7 +1,6 @@
 """`Mixture`: any family, or a family for each column."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -9,8 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from minorant.data.large.opening import as_source
-from minorant.data.source import Column
-from minorant.data.table import Table
+from minorant.data.source import Column, Source
 from minorant.estimators.grid import values_on
 from minorant.estimators.mixture_base import MixtureEstimator
 from minorant.families.base import Family
@@ -107,14 +105,14 @@ class Mixture(MixtureEstimator):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _family(self, table: Table) -> Family:
+    def _family(self, table: Source) -> Family:
         return choose_family(self.family, table, self.covariance_type, _listed(self.covariates))
 
     def _membership(self) -> Membership:
         covariates = _listed(self.covariates)
         return LogitMembership(covariates) if covariates else Membership()
 
-    def _table_to_fit(self, X: Any, sample_weight: Any, grid: Mapping[str, Any]) -> Table:
+    def _table_to_fit(self, X: Any, sample_weight: Any, grid: Mapping[str, Any]) -> Source:
         """Columns that no fit would use are not even read."""
         families, covariates = (
             values_on(grid.get(name, [getattr(self, name)])) for name in ("family", "covariates")
@@ -122,12 +120,12 @@ class Mixture(MixtureEstimator):
         own = [own_columns(family) for family in families]
         only = [*chain(*own, *map(_listed, covariates))] if all(own) else []
         table = as_source(X, sample_weight, n_jobs=self.n_jobs, only=only)
-        return replace(table, columns=with_bounds(table.columns, families))
+        return table.changed(columns=with_bounds(table.columns, families))
 
     def _keep_params(self, params: Params, n_parameters: int, columns: tuple[Column, ...]) -> None:
         super()._keep_params(params, n_parameters, with_bounds(columns, [self.family]))
 
-    def _n_structured_columns(self, table: Table) -> int:
+    def _n_structured_columns(self, table: Source) -> int:
         family = choose_family(self.family, table, covariates=_listed(self.covariates))
         return sum(len(part.columns) for part in open_gaussians(family).values())
 

@@ -11,8 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from minorant.data.labels import read_labels, read_partition
 from minorant.data.large.opening import as_source
-from minorant.data.source import Column
-from minorant.data.table import Table
+from minorant.data.source import Column, Source
 from minorant.engine.fit import announce, as_params, check_count, checked, generator
 from minorant.engine.fixed import holding, read_masks, require_values, restore
 from minorant.engine.model import Model
@@ -43,7 +42,7 @@ class MixtureEstimator(FittedMixture):
     _entries_by_class: tuple[str, ...] = ("weights", "membership")  # any of them tells K
 
     @abstractmethod
-    def _family(self, table: Table) -> Family:
+    def _family(self, table: Source) -> Family:
         """The family that the options ask for, on this data."""
 
     @abstractmethod
@@ -91,12 +90,12 @@ class MixtureEstimator(FittedMixture):
         self._announce()
         return self
 
-    def _labelled(self, table: Table, labels: Any) -> tuple[Table, Any]:
+    def _labelled(self, table: Source, labels: Any) -> tuple[Source, Any]:
         check_count("n_components", self.n_components)
         if labels is None:
             return table, None
         known, classes = read_labels(labels, table.n_rows, self.n_components)
-        return replace(table, labels=known if known.max() >= 0 else None), classes
+        return table.changed(labels=known if known.max() >= 0 else None), classes
 
     def bind(self, X: Any, sample_weight: Any = None, labels: Any = None) -> tuple[Model, Rows]:
         """The model and `X`, as the engine takes them; before a fit, the model that `fit` builds.
@@ -109,13 +108,13 @@ class MixtureEstimator(FittedMixture):
         model, data = self._unfitted_model(table).bind(table)
         return holding(model, self._masks_for(model)), data
 
-    def _table_to_fit(self, X: Any, sample_weight: Any, grid: Mapping[str, Any]) -> Table:
+    def _table_to_fit(self, X: Any, sample_weight: Any, grid: Mapping[str, Any]) -> Source:
         return as_source(X, sample_weight, n_jobs=self.n_jobs)
 
     def _or_warm(self, start: Any) -> Any:
         return self if start is None and self.warm_start and hasattr(self, "params_") else start
 
-    def _table_from(self, X: Any, sample_weight: Any, start: Any) -> Table:
+    def _table_from(self, X: Any, sample_weight: Any, start: Any) -> Source:
         if isinstance(start, FittedMixture) and self._resumes(start):
             return as_source(X, sample_weight, start._columns, self.n_jobs)
         return self._table_to_fit(X, sample_weight, {})
@@ -132,18 +131,18 @@ class MixtureEstimator(FittedMixture):
         _, rows = self.fit(X, y, **fit_options).bind(X, labels=fit_options.get("labels"))
         return predictions.likeliest(self._model, self.params_, rows)
 
-    def _fit_among(self, table: Table, neighbours: Sequence[Any], brief: bool) -> None:
+    def _fit_among(self, table: Source, neighbours: Sequence[Any], brief: bool) -> None:
         self._fit_beside(*self._unfitted_model(table).bind(table), table, neighbours, brief)
 
     def _fit_fold(
-        self, training: Table, whole: Any, neighbours: Sequence[Any], brief: bool
+        self, training: Source, whole: Any, neighbours: Sequence[Any], brief: bool
     ) -> None:
         """The families, their levels and the columns set aside are those of all the rows."""
         model, rows = whole._model, training.without_weightless_rows()
         model.require_enough_rows(rows)
         self._fit_beside(model, model.rows(rows), training, neighbours, brief)
 
-    def _held_out_loglik(self, held_out: Table, unit: float) -> float:
+    def _held_out_loglik(self, held_out: Source, unit: float) -> float:
         """A fit gives probability 0 to what its rows lack, and one new row would then decide."""
         smoothed = overlay(
             self.params_, self._model.family.smoothed(self.result_.stats.family, unit)
@@ -152,16 +151,16 @@ class MixtureEstimator(FittedMixture):
         return self._model.e_step(restore(smoothed, self.params_, self._masks), rows)[1]
 
     def _fit_beside(
-        self, model: MixtureModel, data: Rows, table: Table, neighbours: Sequence[Any], brief: bool
+        self, model: MixtureModel, data: Rows, table: Source, neighbours: Sequence[Any], brief: bool
     ) -> None:
         fits = [(fit._model, fit.params_) for fit in neighbours]
         plan = replace(self._started(model, data, table, None), neighbours=fits)
         self._fit_bound(model, data, replace(plan, effort=BRIEF) if brief else plan)
 
-    def _notices_on(self, table: Table) -> list[str]:
+    def _notices_on(self, table: Source) -> list[str]:
         return self._family(table).bind(table).notices()
 
-    def _unfitted_model(self, table: Table) -> MixtureModel:
+    def _unfitted_model(self, table: Source) -> MixtureModel:
         family = self._family(table)
         return self._model_type(family, self.n_components, self.prior, self._membership())
 
@@ -187,7 +186,7 @@ class MixtureEstimator(FittedMixture):
         self._unidentified = reason and f"the model is not identified: {reason}"
         self._chance_gain = worth_of_component(model, data)
 
-    def _started(self, model: MixtureModel, data: Rows, table: Table, start: Any) -> Plan:
+    def _started(self, model: MixtureModel, data: Rows, table: Source, start: Any) -> Plan:
         plan = self._plan(model)
         if isinstance(start, Estimator):
             check_is_fitted(start, "params_")

@@ -1,12 +1,13 @@
 """`select`: choosing the number of components, and any other option, by a criterion."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from minorant.data.table import Table
+from minorant.data.source import Source
 from minorant.data.threads import one_blas_thread
 from minorant.engine.fit import check_count, generator
 from minorant.engine.progress import Progress, showing_progress
@@ -82,7 +83,7 @@ def select(
     table = data_for(estimator, X, sample_weight, grid, lengths, groups)
     cells = cells_of(estimator, {"n_components": range(1, 10)} | grid, table)
 
-    def fitted_grid(cells: list[Cell], rows: Table, progress: Progress, task: str) -> Grid:
+    def fitted_grid(cells: list[Cell], rows: Source, progress: Progress, task: str) -> Grid:
         name = "aic" if criterion == "heldout" else criterion  # which it tends to, in large samples
         fitted = Grid(estimator, cells, lambda fit: _figures(fit, rows)[name], n_searched)
         fitted.fit(rows, progress, task)
@@ -114,7 +115,7 @@ def select(
     return Selection(fits[0], criterion, [records[i] for i in order], fits)
 
 
-def _figures(fit: Any, table: Table) -> dict[str, float]:
+def _figures(fit: Any, table: Source) -> dict[str, float]:
     loglik, n_parameters, n_rows = fit.loglik_, fit.n_parameters_, fit.n_rows_
     classes = fit._classes_on(table)
     return {
@@ -128,7 +129,7 @@ def _figures(fit: Any, table: Table) -> dict[str, float]:
     }
 
 
-def _record(cell: Cell, table: Table) -> dict[str, Any]:
+def _record(cell: Cell, table: Source) -> dict[str, Any]:
     names = ("loglik", "n_parameters", "bic", "icl", "aic", "relative_entropy", "smallest_class")
     return {
         **cell.options,
@@ -139,14 +140,16 @@ def _record(cell: Cell, table: Table) -> dict[str, Any]:
     }
 
 
-def _folds(table: Table, n_folds: int, rng: np.random.Generator) -> list[tuple[Table, Table]]:
+def _folds(
+    table: Source, n_folds: int, rng: np.random.Generator
+) -> Sequence[tuple[Source, Source]]:
     """Pairs of training and held-out rows."""
     if not isinstance(n_folds, int) or not 2 <= n_folds <= table.total_weight / table.unit_weight:
         raise ValueError(f"n_folds must be from 2 to the number of rows, not {n_folds!r}")
     return table.folds(n_folds, rng)
 
 
-def _add_held_out(record: dict[str, Any], cell: Cell, held_out: Table, unit: float) -> None:
+def _add_held_out(record: dict[str, Any], cell: Cell, held_out: Source, unit: float) -> None:
     try:
         if cell.fit is None:
             raise ValueError(cell.reason)

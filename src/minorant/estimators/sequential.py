@@ -13,8 +13,11 @@ from minorant.estimators.base import Estimator
 class Sequential(Estimator):
     """Its methods take one sequence, a list of them, or rows with `lengths=` or `groups=`."""
 
-    _is_sequential = True
     _id_column: Hashable | None = None
+
+    def _sequences(self, X: Any, sample_weight: Any, lengths: Any, groups: Any, read: Any) -> Any:
+        """The sequences of `X`, whose rows come from `read`."""
+        return as_sequences(X, sample_weight, lengths, groups, read)
 
     def _table(
         self, X: Any, sample_weight: Any = None, lengths: Any = None, groups: Any = None

@@ -49,11 +49,11 @@ class Npy(_ArrayFile):
             raise ValueError(f"the file {cause}: it has {size:,} bytes, not {needed:,}")
 
     def _read(self, part: Part) -> Iterator[tuple[Array, Array | None]]:
+        order: Any = "F" if self._by_column else "C"
         with self._place.open("rb") as file:
             for first, n_rows, _ in spans(part.first_row, part.n_rows, self._chunk_rows):
                 # Arrow's allocator reuses its pages, where NumPy's would fault on new ones.
                 memory = pa.allocate_buffer(n_rows * self._width * self._dtype.itemsize)
-                order = "F" if self._by_column else "C"
                 rows = np.ndarray((n_rows, self._width), self._dtype, memory, order=order)
                 if self._by_column:
                     for j in self._chosen:

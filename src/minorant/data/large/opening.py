@@ -37,7 +37,7 @@ def as_source(
     like: Sequence[Column] | None = None,
     n_jobs: int | None = None,
     only: Sequence[Hashable] = (),
-) -> Any:
+) -> Source:
     """As `as_table`, but a scan, a large map or a Dask collection stays where it is.
 
     If `only` lists columns of a frame, the others are not read.

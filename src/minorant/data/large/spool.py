@@ -41,7 +41,8 @@ class Spool:
     def add(self, thing: Any) -> Address:
         arrays: list[pickle.PickleBuffer] = []
         skeleton = pickle.dumps(thing, 5, buffer_callback=arrays.append)
-        content, spans, size = [], [], 0
+        content: list[Any] = []
+        spans, size = [], 0
         for data in skeleton, *(array.raw() for array in arrays):
             spans.append(slice(size, size + len(data)))
             content += [data, padding := bytes(-len(data) % _CACHE_LINE)]

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minorant.data.distinct import distinct_rows, group_rows
-from minorant.data.source import Block
-from minorant.data.table import Table
+from minorant.data.source import Block, Source
 from minorant.families.base import Item
 from minorant.models.mixture import predictions
 from minorant.models.mixture.model import MixtureModel
@@ -53,9 +52,9 @@ class Pair(NamedTuple):
     association: float  # Cramér's V in the data: 0 for independent items, 1 for copies
 
 
-def divergence(model: MixtureModel, params: Params, table: Table) -> Divergence:
+def divergence(model: MixtureModel, params: Params, table: Source) -> Divergence:
     """Rows are compared with those that have the same gaps, trials and covariates."""
-    if model.family.outcomes(table.take(np.arange(1))) is None:
+    if model.family.outcomes(table.preview.take(np.arange(1))) is None:
         raise ValueError(
             f"the empirical distribution can be compared only with a discrete model, and this is "
             f"{model.family.title}"
@@ -78,7 +77,7 @@ def free_cells(log_counts: Array) -> float:
     return round(total) if total < np.inf else np.inf
 
 
-def bivariate_residuals(model: MixtureModel, params: Params, table: Table) -> list[Pair]:
+def bivariate_residuals(model: MixtureModel, params: Params, table: Source) -> list[Pair]:
     """Pearson's χ² of each two-way table of items, over the rows that have both.
 
     The expected counts are those of independence within each class.
@@ -109,7 +108,7 @@ def _pearson(counts: Array, expected: Array) -> float:
         return float(np.nansum((counts - expected) ** 2 / expected))
 
 
-def _two_way_counts(model: MixtureModel, items: dict[int, Item], table: Table) -> Array:
+def _two_way_counts(model: MixtureModel, items: dict[int, Item], table: Source) -> Array:
     """The weight of each pair of levels, for the levels of all items end to end."""
     lines = np.repeat(list(items), [len(item.values) for item in items.values()])
     levels = np.concatenate([item.values for item in items.values()])[:, None]
