@@ -82,6 +82,11 @@ def test_units_offsets_weights_and_column_order_change_nothing():
     np.testing.assert_allclose(moved.loadings_[::-1] / units[:, None], model.loadings_, atol=1e-4)
 
 
+def test_an_unfitted_estimator_stands_for_its_model():
+    result = mn.em(mn.FactorAnalysis(3), TESTS)
+    assert result.loglik == pytest.approx(mn.FactorAnalysis(3).fit(TESTS).loglik_, abs=1e-5)
+
+
 def test_a_heywood_case_converges_and_is_named():
     X = load("iris").iloc[:, :4]
     with pytest.warns(mn.IdentifiabilityWarning, match="'petal_length' is 0 .a Heywood case"):

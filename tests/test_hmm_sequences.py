@@ -80,6 +80,7 @@ def test_plain_lists_of_one_length_are_rows():
         (X, {"lengths": [8, 0, 40]}, "sequence 1 has the length 0"),
         (X, {"lengths": [7.5, 40.5]}, "sequence 0 has the length 7.5"),
         (X, {"y": LENGTHS}, "pass lengths= by name"),
+        (X, {"y": [1] * len(X)}, "pass lengths= by name"),
         (PARTS, {"lengths": LENGTHS}, "one way only"),
         ([X, X[:0]], {}, "sequence 1 is empty"),
         ([X, np.ones((3, 2))], {}, "columns differ"),

@@ -5,10 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.linalg import block_diag
+from scipy.optimize import minimize
 from scipy.stats import multivariate_normal
 from support import cases, data_of, load
 
 import minorant as mn
+from minorant.models.state_space.series import REGRESSIONS
 
 LEVEL = {"transition": 1, "observation": 1, "initial_mean": 0, "initial_covariance": 1e7}
 
@@ -205,6 +207,56 @@ def test_a_local_linear_trend_converges_without_a_known_first_state():
     assert model.converged_
     assert model.result_.n_passes < 1000
     assert model.state_covariance_[0, 0] == pytest.approx(1, abs=0.3)
+
+
+@pytest.mark.parametrize("is_diagonal", [False, True])
+def test_a_maximum_with_a_singular_state_covariance_is_reached(is_diagonal):
+    rng, steps = np.random.default_rng(0), np.arange(60)
+    y = 0.1 * steps + 2 * np.sin(steps) + rng.normal(size=60)  # its slope has no noise
+    known = {"transition": [[1, 1], [0, 1]], "observation": [[1, 0]]}
+    known |= {"initial_mean": [0, 0], "initial_covariance": np.eye(2)}
+    fixed = {name: np.ones(np.shape(value), dtype=bool) for name, value in known.items()}
+    fixed["state_covariance"] = is_diagonal & ~np.eye(2, dtype=bool)
+    model = mn.StateSpace(2, fixed=fixed, n_init=1)
+    model.fit(y, start=known | {"state_covariance": np.eye(2)})
+
+    def loss(roots):
+        level, slope, shared, noise = roots * [1, 1, not is_diagonal, 1]
+        lags = np.maximum(steps[:, None] - steps[1:], 0)
+        first, second = level * np.tri(60)[:, 1:] + shared * lags, slope * lags
+        covariance = 1 + np.outer(steps, steps) + first @ first.T + second @ second.T
+        covariance += noise**2 * np.eye(60)
+        return (
+            np.linalg.slogdet(2 * np.pi * covariance)[1] + y @ np.linalg.solve(covariance, y)
+        ) / 2
+
+    assert model.converged_
+    best = -min(minimize(loss, [1, 0.01, shared, 1], jac="3-point").fun for shared in (0.1, -0.1))
+    assert model.loglik_ == pytest.approx(best, abs=1e-6)
+    assert np.linalg.eigvalsh(model.state_covariance_)[0] < 1e-8
+
+
+def test_the_disturbance_smoother_gives_the_slopes_of_fishers_identity():
+    truth, X = simulate(200, 3, 2)
+    X[[0, 20, 21, 21, 160], [1, 0, 0, 2, 1]] = X[149] = np.nan
+    model, data = truth.bind(X, [1, 2, 3], lengths=[150, 1, 49])
+    expected = model.expected_gradient(truth.params_, model.e_step(truth.params_, data)[0])
+    for key, (coefficients, covariance) in REGRESSIONS.items():
+        sums = model.scores(truth.params_, data)[key]
+        np.testing.assert_allclose(sums["cross"].ravel(), expected[coefficients].ravel())
+        np.testing.assert_allclose(sums["squares"] - sums["information"], 2 * expected[covariance])
+
+
+def test_a_duplicated_column_is_degenerate():
+    with pytest.warns(mn.DegeneracyWarning, match="give some cells exactly"):
+        mn.StateSpace(n_init=1).fit(load("nile")[["flow"]].assign(copy=lambda X: X.flow))
+
+
+def test_an_unfitted_estimator_stands_for_its_model():
+    flow, model = load("nile").flow, mn.StateSpace(n_init=1)
+    assert mn.em(model, flow).loglik == pytest.approx(model.fit(flow).loglik_, abs=1e-5)
+    held = mn.em(mn.StateSpace(fixed=list(LEVEL)), flow, LEVEL)
+    assert held.params["initial_covariance"] == 1e7
 
 
 def test_a_steep_trend_does_not_hide_small_noise():

@@ -14,7 +14,8 @@ from minorant.data.filling import with_cells
 from minorant.data.source import Column
 from minorant.data.table import Table
 from minorant.engine.fit import announce, as_params, check_count, checked, generator
-from minorant.engine.fixed import require_values
+from minorant.engine.fixed import holding, require_values
+from minorant.engine.model import Model
 from minorant.engine.result import Interrupted, Result
 from minorant.estimators.base import Classes, Estimator
 from minorant.models.continuous import UNRESTRICTED, Restriction, best_of_starts
@@ -34,8 +35,11 @@ class ContinuousEstimator(Estimator[Table]):
     _model: Any
     _masks: Params
     _plot: Callable[..., Any]
-    bind: Callable[..., tuple[Any, Any]]
     _notices: Sequence[str] = ()
+
+    @abstractmethod
+    def _read(self, X: Any, sample_weight: Any, like: Any, **layout: Any) -> Table:
+        """`X` for a fit, with the columns `like` if a start has those."""
 
     @abstractmethod
     def _model_on(self, table: Any) -> tuple[Any, Any]:
@@ -69,26 +73,45 @@ class ContinuousEstimator(Estimator[Table]):
             raise ValueError(f"noise must be {other!r} or {chosen!r}, not {self.noise!r}")
         return self.noise == chosen
 
-    def _start_of(self, start: Any) -> tuple[Params, Sequence[Column] | None]:
-        """The given parameters, and the columns that they are for if that is known."""
+    def _fit(self, X: Any, sample_weight: Any, start: Any, **layout: Any) -> Self:
+        like = None
         if start is None and self.warm_start and hasattr(self, "params_"):
             start = self
         if isinstance(start, Estimator):
             check_is_fitted(start, "params_")
-            return start.params_, start._columns
+            start, like = start.params_, start._columns
         if start is not None and not isinstance(start, Mapping):
             raise ValueError("start must be a dict like params_, or a fitted estimator")
-        return dict(start or {}), None
+        table = self._read(X, sample_weight, like, **layout)
+        with self._working():
+            self._fit_table(table, dict(start or {}))
+        self._announce()
+        return self
+
+    def _unfitted(self, table: Table) -> tuple[Any, Any, Params]:
+        """The model, the data and the masks of `fixed`."""
+        check_count("n_components", self.n_components)
+        model, data = self._model_on(table.without_weightless_rows())
+        blank = {name: np.empty(shape) for name, shape in model.shapes.items()}
+        return model, data, masks_of(self.fixed, blank)
+
+    def bind(self, X: Any, sample_weight: Any = None, **layout: Any) -> tuple[Model, Any]:
+        """The model and `X` as the engine takes them, which lets an estimator stand for its model.
+
+        Before a fit, it is the model that `fit` would run, with the short cuts of `accelerate`.
+        After one, its steps are plain EM. `layout` is `lengths` or `groups`, for sequences.
+        """
+        if hasattr(self, "params_"):
+            table = self._table(X, sample_weight, **layout).without_weightless_rows()
+            return holding(self._model, self._masks), self._model.for_passes(table)
+        model, data, masks = self._unfitted(self._read(X, sample_weight, None, **layout))
+        return model.stepper(masks, self.accelerate, data), data
 
     def _fit_table(self, table: Table, start: Params, also: Restriction = UNRESTRICTED) -> None:
-        check_count("n_components", self.n_components)
         n_starts: Any = _AUTO_STARTS if self.n_init == "auto" else self.n_init
         check_count("n_init, unless it is 'auto',", n_starts)
-        model, data = self._model_on(table.without_weightless_rows())
+        model, data, masks = self._unfitted(table)
         given = model.read(start)
-        masks = masks_of(
-            self.fixed, {name: np.empty(shape) for name, shape in model.shapes.items()}
-        )
         require_values(masks, given)
         held = also._replace(masks=masks | also.masks)
 
@@ -107,12 +130,11 @@ class ContinuousEstimator(Estimator[Table]):
             raise
 
     def _fit_among(self, table: Table, neighbours: Sequence[Any], brief: bool) -> None:
-        if brief or not any(fit.get_params() == self.get_params() for fit in neighbours):
-            return self._fit_table(table, {})
-        # A brief fit is a full one already.
-        (own, *_) = (fit for fit in neighbours if fit.get_params() == self.get_params())
-        self.__dict__.update(vars(own))
-        return None
+        same = [fit for fit in neighbours if fit.get_params() == self.get_params()]
+        if brief or not same:
+            self._fit_table(table, {})
+        else:  # a brief fit is a full one already
+            self.__dict__.update(vars(same[0]))
 
     def _announce(self) -> None:
         announce(self.result_, self._settings)
@@ -125,7 +147,10 @@ class ContinuousEstimator(Estimator[Table]):
 
     @classmethod
     def from_params(cls, params: Params, columns: Any = None, **options: Any) -> Self:
-        """A model with these parameters, and no data. `columns` names its columns."""
+        """A fitted model that has `params`, a dict like `params_`, and has seen no data.
+
+        `columns` names its columns, and `options` go to the constructor.
+        """
         self, params = cls(**options), as_params(params)
         try:
             model = self._model_of(params)
@@ -143,9 +168,13 @@ class ContinuousEstimator(Estimator[Table]):
     def infer(
         self, X: Any, sample_weight: Any = None, kind: str = "observed", **options: Any
     ) -> Any:
-        """Standard errors and intervals at `params_`; see `minorant.infer`."""
+        """Standard errors and intervals at `params_`. `minorant.infer` has `kind` and `options`.
+
+        Entries that a change of the latent basis would move get none, unless `fixed` rules it out.
+        """
         from minorant.inference.infer import infer
 
+        check_is_fitted(self, "params_")
         layout = {name: options.pop(name) for name in ("lengths", "groups") if name in options}
         with self._working():
             return infer(*self.bind(X, sample_weight, **layout), self.params_, kind=kind, **options)
@@ -173,7 +202,11 @@ class ContinuousEstimator(Estimator[Table]):
         return with_cells(X, changes)
 
     def plot(self, X: Any = None, kind: str | None = None, ax: Any = None, **options: Any) -> Any:
-        """The model's own plot on matplotlib axes, or with `kind="trace"` its convergence."""
+        """Draw on the matplotlib axes `ax`, or on new ones, and return them.
+
+        A factor model shows its loadings. A state-space model shows the smoothed signal of the
+        first column of `X`, or of the one in `columns=`. `kind="trace"` shows the convergence.
+        """
         check_is_fitted(self, "params_")
         if kind not in (None, "trace"):
             raise ValueError(f"kind must be None or 'trace', not {kind!r}")

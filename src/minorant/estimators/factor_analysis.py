@@ -12,8 +12,6 @@ from minorant.data.convert import as_table
 from minorant.data.source import Column
 from minorant.data.table import Table
 from minorant.engine.fit import check_count, generator
-from minorant.engine.fixed import holding
-from minorant.engine.model import Model
 from minorant.engine.result import Result
 from minorant.estimators.continuous import ContinuousEstimator
 from minorant.models.factor.model import FactorModel, named
@@ -80,12 +78,15 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuo
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None, *, sample_weight: Any = None, start: Any = None) -> Self:
-        """Fit an array or a frame. `start` holds some or all of `params_`, or is a fitted model."""
-        given, like = self._start_of(start)
-        with self._working():
-            self._fit_table(as_table(X, sample_weight, like, self.n_jobs), given)
-        self._announce()
-        return self
+        """Fit `X` (n, d), an array or a frame with NaN for a missing cell. `y` is ignored.
+
+        `sample_weight` (n,) counts as repeats of each row. `start` is a fitted model, or a dict
+        with some or all of `params_`; a complete one replaces the search.
+        """
+        return self._fit(X, sample_weight, start)
+
+    def _read(self, X: Any, sample_weight: Any, like: Any) -> Table:  # type: ignore[override]
+        return as_table(X, sample_weight, like, self.n_jobs)
 
     def _model_on(self, table: Table) -> tuple[FactorModel, Rows]:
         if self.rotation not in ROTATIONS:
@@ -119,16 +120,12 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuo
 
     @property
     def components_(self) -> Array:
+        """(q, d): the loadings, as scikit-learn lays them out."""
         return self.params_["loadings"].T
 
     @property
     def _n_features_out(self) -> int:
         return self.loadings_.shape[1]
-
-    def bind(self, X: Any, sample_weight: Any = None) -> tuple[Model, Rows]:
-        """The fitted model and `X`, as the engine takes them."""
-        table = self._table(X, sample_weight).without_weightless_rows()
-        return holding(self._model, self._masks), self._model.summarized(table)
 
     def _by_row(self, table: Table, pick: Callable[[Posterior], Array]) -> Array:
         params, centre = self.params_, self._model.centre
@@ -153,7 +150,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuo
         return float(self._by_row(table, lambda posterior: posterior.loglik) @ table.row_weights)
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
-        """Rows (n, d) drawn from the model, and their factors (n, q)."""
+        """`n_samples` rows (n, d) and their factors (n, q), drawn with the seed `random_state`."""
         check_is_fitted(self, "params_")
         check_count("n_samples", n_samples)
         rng = generator(random_state)

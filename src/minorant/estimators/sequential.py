@@ -36,17 +36,20 @@ class Sequential(Estimator):
         return self._id_column if is_open and has_column(X, self._id_column) else groups
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **layout: Any) -> float:
-        """The mean log-likelihood of a row. Like the criteria, it takes `lengths` or `groups`."""
+        """The mean log-likelihood of a row. `y` is ignored, and `layout` is as in `bic`."""
         refuse_lengths_as(y, table := self._source(X, sample_weight, **layout))
         return super().score(table)
 
     def bic(self, X: Any, sample_weight: Any = None, **layout: Any) -> float:
+        """−2 log L + p·log n, with n the weight of all rows. `layout` is `lengths` or `groups`."""
         return super().bic(self._source(X, sample_weight, **layout))
 
     def aic(self, X: Any, sample_weight: Any = None, **layout: Any) -> float:
+        """−2 log L + 2p. `layout` is `lengths` or `groups`."""
         return super().aic(self._source(X, sample_weight, **layout))
 
 
 def refuse_lengths_as(y: Any, table: Table) -> None:
-    if y is not None and np.shape(y)[:1] != (table.n_rows,):
+    """hmmlearn takes lengths where scikit-learn takes `y`. One for each row would all be 1."""
+    if y is not None and (np.shape(y)[:1] != (table.n_rows,) or np.all(np.asarray(y) == 1)):
         raise ValueError("the second argument is y, which is ignored: pass lengths= by name")

@@ -12,8 +12,6 @@ from minorant.data.convert import as_table
 from minorant.data.sequences import Sequences, as_sequences, listed
 from minorant.data.source import Column
 from minorant.engine.fit import check_count, generator
-from minorant.engine.fixed import holding
-from minorant.engine.model import Model
 from minorant.engine.result import Result
 from minorant.estimators.continuous import ContinuousEstimator
 from minorant.estimators.sequential import Sequential, refuse_lengths_as
@@ -26,11 +24,9 @@ from minorant.report.latent import plot_signal
 from minorant.report.profiles import Line
 from minorant.report.summary import Description
 
-_PATIENCE = 300  # steps
-
 
 class Forecast(NamedTuple):
-    """Of the next rows: each (steps, p), and `covariances` (steps, p, p).
+    """The next rows: `mean`, `lower` and `upper` (steps, p), and `covariances` (steps, p, p).
 
     For several sequences, each has a first axis for the sequence.
     """
@@ -102,26 +98,25 @@ class StateSpace(Sequential, ContinuousEstimator):
         lengths: Any = None,
         groups: Any = None,
     ) -> Self:
-        """`start` holds some or all of `params_`, or is a fitted model."""
-        given, like = self._start_of(start)
+        """Fit the sequences in `X`, which have NaN for a missing cell. `y` is ignored.
+
+        `sample_weight` has an entry for each sequence or each row. `start` is a fitted model, or a
+        dict with some or all of `params_`; a complete one replaces the search.
+        """
+        return self._fit(X, sample_weight, start, y=y, lengths=lengths, groups=groups)
+
+    def _read(
+        self, X: Any, sample_weight: Any, like: Any, y: Any = None, **layout: Any
+    ) -> Sequences:
         read = partial(as_table, like=like, n_jobs=self.n_jobs)
-        refuse_lengths_as(y, table := as_sequences(X, sample_weight, lengths, groups, read))
-        with self._working():
-            self._fit_table(table, given)
-        self._announce()
-        return self
+        refuse_lengths_as(y, table := as_sequences(X, sample_weight, read=read, **layout))
+        return table
 
     def _fit_table(self, table: Any, start: Params, also: Restriction = UNRESTRICTED) -> None:
-        """From few sequences, the first state may shrink onto the first row without bound.
-
-        EM may take very long to get there, so a search that is slow is given up too.
-        """
-        check_count("n_components", self.n_components)
+        """From few sequences, the first state may shrink onto the first row without bound."""
         name = "initial_covariance"
-        may_crawl = len(table.firsts) <= self.n_components and name not in start and self.tol != 0
-        super()._fit_table(table, start, also._replace(max_iter=_PATIENCE) if may_crawl else also)
-        has_crawled = may_crawl and not self.converged_ and self.n_iter_ < self.max_iter
-        if (self.result_.degeneracies or has_crawled) and name not in self._masks:
+        super()._fit_table(table, start, also)
+        if self.result_.degeneracies and name not in self._masks:
             wide = wide_first_state(self._model, table, self._model.read(start), not self._masks)
             super()._fit_table(table, start, wide)
             self._notices = [f"the data cannot determine {name}, which is held at a wide value"]
@@ -136,11 +131,6 @@ class StateSpace(Sequential, ContinuousEstimator):
 
     def _doubts(self, result: Result, columns: Sequence[Column]) -> list[str]:
         return []
-
-    def bind(self, X: Any, sample_weight: Any = None, **layout: Any) -> tuple[Model, Rows]:
-        """The fitted model and `X`, as the engine takes them."""
-        table = self._table(X, sample_weight, **layout).without_weightless_rows()
-        return holding(self._model, self._masks), self._model.rows(table, keep=True)
 
     def _by_row(self, table: Sequences, pick: Any) -> Array:
         params = self.params_
@@ -160,7 +150,7 @@ class StateSpace(Sequential, ContinuousEstimator):
         return States(*map(table.in_users_order, self._states(table, smooth=False)))
 
     def smooth(self, X: Any, **layout: Any) -> States:
-        """The same, given the whole sequence."""
+        """`means` (T, q) and `covariances` (T, q, q) of each state, given its whole sequence."""
         table = self._table(X, **layout)
         return States(*map(table.in_users_order, self._states(table, smooth=True)))
 
@@ -173,7 +163,10 @@ class StateSpace(Sequential, ContinuousEstimator):
         return float(self._by_row(table, lambda sweep: sweep.row_loglik) @ table.row_weights)
 
     def forecast(self, X: Any, steps: int = 1, level: float = 0.95, **layout: Any) -> Forecast:
-        """The rows that follow each sequence, with intervals that take the parameters as known."""
+        """The `steps` rows that follow each sequence in `X`.
+
+        The intervals have the probability `level`, and take the parameters as known.
+        """
         check_count("steps", steps)
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, not {level!r}")
@@ -195,10 +188,11 @@ class StateSpace(Sequential, ContinuousEstimator):
         return Forecast(*(each[0] if len(last) == 1 else each for each in found))
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
-        """One sequence of rows (T, p), and its states (T, q)."""
+        """A sequence of `n_samples` rows (T, p) and its states (T, q); `random_state` is a seed."""
         check_is_fitted(self, "params_")
         check_count("n_samples", n_samples)
-        is_first = np.arange(n_samples + 1) % n_samples == 0
+        is_first = np.zeros(n_samples + 1, dtype=bool)
+        is_first[[0, -1]] = True
         return self._model.sample(self.params_, is_first, generator(random_state))
 
     def _complete_draw(self, table: Any, rng: np.random.Generator) -> Array:

@@ -10,9 +10,7 @@ import math
 import numpy as np
 
 from minorant.kernels.jit import kernel
-from minorant.kernels.matrices import factorize
-
-_STEADY = 4e-15  # a relative change in a covariance
+from minorant.kernels.products import cholesky, divide, product, renew, sandwich
 
 
 @kernel
@@ -28,56 +26,6 @@ def times_by_pattern(matrices: np.ndarray, patterns: np.ndarray, rows: np.ndarra
             for j in range(p):
                 entry += matrices[patterns[t], i, j] * row[j]
             rows[t, i] = entry
-
-
-@kernel
-def _add_product(a: np.ndarray, b: np.ndarray, out: np.ndarray, keep: float) -> None:
-    """out = keep·out + a·bᵀ, with `keep` 0 or 1."""
-    for i in range(len(a)):
-        for j in range(len(b)):
-            entry = out[i, j] if keep else 0.0
-            for m in range(a.shape[1]):
-                entry += a[i, m] * b[j, m]
-            out[i, j] = entry
-
-
-@kernel
-def _replace(old: np.ndarray, new: np.ndarray) -> bool:
-    """Copy the covariance `new` over `old`, and tell whether they were the same to rounding."""
-    same = True
-    for i in range(len(new)):
-        for j in range(len(new)):
-            same &= (new[i, j] - old[i, j]) ** 2 <= _STEADY**2 * new[i, i] * new[j, j]
-            old[i, j] = new[i, j]
-    return same
-
-
-@kernel
-def _predict(
-    transition: np.ndarray,
-    covariance: np.ndarray,
-    noise: np.ndarray,
-    work: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """out = A·P·Aᵀ + noise, leaving A·P in `work`."""
-    _replace(out, noise)
-    _add_product(transition, covariance, work, 0.0)
-    _add_product(work, transition, out, 1.0)
-
-
-@kernel
-def _cholesky(matrix: np.ndarray, root: np.ndarray) -> None:
-    """A square root, in which a direction that rounding has left no variance gets none."""
-    for j in range(len(matrix)):
-        for i in range(len(matrix)):
-            rest = matrix[i, j]
-            for m in range(j):
-                rest -= root[i, m] * root[j, m]
-            if i == j:
-                root[i, j] = math.sqrt(max(rest, 0.0))
-            else:
-                root[i, j] = rest / root[j, j] if i > j and root[j, j] > 0 else 0.0
 
 
 @kernel
@@ -109,11 +57,11 @@ def kalman_filter(
         goes_on = not is_first[t] and pattern == patterns[t - 1]
         if not (is_steady and goes_on):
             if is_first[t]:
-                _replace(fresh, initial_covariance)
+                renew(fresh, initial_covariance)
             else:
-                _predict(transition, filtered, noise, work, fresh)
-            is_steady = _replace(predicted, fresh) and goes_on
-            _cholesky(predicted, root)
+                sandwich(transition, filtered, noise, work, fresh)
+            is_steady = renew(predicted, fresh) and goes_on
+            cholesky(predicted, root)
             log_det = 0.0
             for j in range(p):
                 variance = 1.0
@@ -132,7 +80,7 @@ def kalman_filter(
                     gains[j, a] = gain * precisions[j]
                     for b in range(q):
                         root[a, b] -= damping * gains[j, a] * lever[b]
-            _add_product(root, root, filtered, 0.0)
+            product(root, root, filtered)
 
         for a in range(q):
             entry = initial_mean[a] if is_first[t] else 0.0
@@ -168,18 +116,13 @@ def kalman_smoother(
     Also writes `gains` (T, q, q): the regression of each state on the next, or 0 at an end.
     """
     n_steps, q = means.shape
-    predicted, whitener, log_det = np.zeros((1, q, q)), np.empty((1, q, q)), np.empty(1)
     known, gain, rest = np.zeros((q, q)), np.zeros((q, q)), np.zeros((q, q))
-    smoothed, fresh, work, other = (
-        np.zeros((q, q)),
-        np.zeros((q, q)),
-        np.empty((q, q)),
-        np.empty((q, q)),
-    )
-    no_floor, surprise, is_steady = np.zeros(q), np.empty(q), False
+    smoothed, fresh = np.zeros((q, q)), np.zeros((q, q))
+    work, other = np.zeros((q, q)), np.zeros((q, q))
+    surprise, is_steady = np.empty(q), False
     for t in range(n_steps - 1, -1, -1):
         if is_first[t + 1]:
-            _replace(smoothed, covariances[t])
+            renew(smoothed, covariances[t])
             known[0, 0], is_steady = np.nan, False
             for a in range(q):
                 for b in range(q):
@@ -192,27 +135,22 @@ def kalman_smoother(
                 is_known &= covariances[t, a, b] == known[a, b]
                 known[a, b] = covariances[t, a, b]
         if not is_known:
-            _predict(transition, known, noise, work, predicted[0])
-            factorize(predicted, no_floor, whitener, log_det)
-            _add_product(known, transition, work, 0.0)
-            _add_product(work, whitener[0], other, 0.0)
-            for a in range(q):
-                for b in range(q):
-                    gain[a, b] = 0.0
-                    for m in range(q):
-                        gain[a, b] += other[a, m] * whitener[0, m, b]
+            sandwich(transition, known, noise, work, fresh)
+            cholesky(fresh, other)
+            product(known, transition, gain)
+            divide(gain, other)
             # The covariance given the next state: (I − J·A)·P·(I − J·A)ᵀ + J·Q·Jᵀ.
             for a in range(q):
                 for b in range(q):
                     other[a, b] = 1.0 if a == b else 0.0
                     for m in range(q):
                         other[a, b] -= gain[a, m] * transition[m, b]
-            _add_product(gain, noise, work, 0.0)
-            _add_product(work, gain, fresh, 0.0)
-            _predict(other, known, fresh, work, rest)
+            product(gain, noise, work)
+            product(work, gain, fresh)
+            sandwich(other, known, fresh, work, rest)
         if not (is_known and is_steady):
-            _predict(gain, smoothed, rest, work, fresh)
-            is_steady = _replace(smoothed, fresh) and is_known
+            sandwich(gain, smoothed, rest, work, fresh)
+            is_steady = renew(smoothed, fresh) and is_known
 
         for a in range(q):
             surprise[a] = means[t + 1, a]

@@ -3,7 +3,7 @@
 Their latent space has no fixed basis, so some changes of the parameters leave the likelihood alone.
 """
 
-import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -11,63 +11,42 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minorant.engine.fit import as_params, checked
-from minorant.engine.fixed import holding
 from minorant.engine.loop import Settings
 from minorant.engine.model import project
 from minorant.engine.restarts import Contest
 from minorant.engine.result import Result
-from minorant.engine.stopping import holds_up
 from minorant.params.layout import Layout
 from minorant.params.trees import Array, Params
 
-# A variance is left alone once the data gives it under this share of the precision that its own
-# prior does. Lowering it further could gain about that much for each row.
-NEGLIGIBLE = 1e-7
 
-
-class ContinuousModel:
-    """With `expanded`, the M-step takes a short cut that need not raise Q.
-
-    Plain EM crawls where a variance tends to 0, and the short cut does not. If it lowers the
-    likelihood, the plain step is taken instead. Statistics are a dict that holds `loglik`.
-    """
+class ContinuousModel(ABC):
+    """A model whose parameters are a flat dict of arrays of those `shapes`."""
 
     n_components: int
-    expanded: bool
     constraints: Params
     shapes: dict[str, tuple[int, ...]]
 
-    def plain_step(self, params: Params, stats: Params) -> Params:
-        raise NotImplementedError
+    @abstractmethod
+    def stepper(self, masks: Params, accelerate: bool, data: Any) -> Any:
+        """The model that a fit runs on. With `accelerate`, its steps need not raise Q."""
 
-    def short_cut(self, params: Params, stats: Params) -> Params:
-        raise NotImplementedError
+    @abstractmethod
+    def for_passes(self, source: Any) -> Any:
+        """The data, in the form that suits many passes."""
 
+    @abstractmethod
     def start_with(self, given: Params, data: Any, rng: np.random.Generator | None) -> Params:
         """A start that has the `given` entries: a random one, or without `rng` the best guess."""
-        raise NotImplementedError
 
+    @abstractmethod
     def symmetries(self, params: Params) -> Sequence[Params]:
         """Directions that span the changes of latent basis."""
-        raise NotImplementedError
 
     def start(self, data: Any, rng: np.random.Generator) -> Params:
         return self.start_with({}, data, rng)
 
-    def stepper(self: Any, masks: Params, accelerate: bool) -> Any:
-        """The model that a fit runs on."""
-        return holding(replace(self, expanded=accelerate and not masks), masks)
-
-    def m_step(self, params: Params, stats: Params) -> Params:
-        return (self.short_cut if self.expanded else self.plain_step)(params, stats)
-
-    def halve_step(
-        self, params: Params, stats: Params, moved: Params, moved_stats: Params
-    ) -> Params | None:
-        if not self.expanded or holds_up(stats["loglik"], moved_stats["loglik"] - stats["loglik"]):
-            return None
-        plain = self.plain_step(params, stats)
-        return None if all(np.array_equal(plain[name], moved[name]) for name in plain) else plain
+    def resample(self, data: Any, rng: np.random.Generator) -> Any:
+        return self.for_passes(data.source.resample(rng))
 
     def read(self, given: Mapping[str, Any]) -> Params:
         """Axes of length 1 may be left out, so that a number stands for a 1 × 1 matrix."""
@@ -116,11 +95,10 @@ def _rank(matrix: Array) -> int:
 
 
 class Restriction(NamedTuple):
-    """Entries that a fit holds beside the user's, how a start gets them, and a limit on steps."""
+    """Entries that a fit holds beside the user's, and how a start gets them."""
 
     masks: Params
     impose: Callable[[Params], Params]
-    max_iter: int = sys.maxsize
 
 
 UNRESTRICTED = Restriction({}, dict)
@@ -140,9 +118,8 @@ def best_of_starts(
     It gives up if the first two both collapse.
     """
     unit = data.source.unit_weight
-    max_iter = min(settings.max_iter, held.max_iter)
-    settings = replace(settings, tol=settings.tol * min(unit, 1.0), max_iter=max_iter)
-    stepper = model.stepper(held.masks, settings.accelerate)
+    settings = replace(settings, tol=settings.tol * min(unit, 1.0))
+    stepper = model.stepper(held.masks, settings.accelerate, data)
     contest = Contest(stepper, data, unit)
     with contest.keeping_best():
         for i in range(1 if given.keys() == model.shapes.keys() else n_starts):
@@ -150,4 +127,5 @@ def best_of_starts(
             contest.challenge(project(stepper, start) if settings.max_iter else start, settings)
             if i and contest.degeneracies(contest.leader()):
                 break  # the cause then lies in the data, not in the starts
-        return contest.best()
+        best = contest.best()
+    return replace(best, n_passes=best.n_passes + getattr(stepper, "n_passes", 0))

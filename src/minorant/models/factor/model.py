@@ -1,7 +1,7 @@
 """x = mean + loadings·z + noise, with z standard normal and the noise independent by column."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -9,7 +9,9 @@ import numpy as np
 
 from minorant.data.checks import require_numbers, require_observed
 from minorant.data.source import Column, Source
-from minorant.models.continuous import NEGLIGIBLE, ContinuousModel
+from minorant.engine.fixed import holding
+from minorant.engine.stopping import holds_up
+from minorant.models.continuous import ContinuousModel
 from minorant.models.factor.posterior import condition, sums_of
 from minorant.models.factor.rows import Cells, Rows, block_size, cells_of, equivalent_cells
 from minorant.params.cached import cached_property
@@ -19,6 +21,8 @@ from minorant.params.trees import Array, Params
 
 _FLOOR = 1e-11  # of a column's variance: a noise this small is rounding
 _ON_BOUNDARY = 1e-4  # of its variance given the other columns: such a noise is reported as 0
+# A noise is left alone at this share of that variance. Lowering it could gain as much for each row.
+_NEGLIGIBLE = 1e-7
 
 
 class Regression(NamedTuple):
@@ -47,7 +51,11 @@ def _coefficients(params: Params) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class FactorModel(ContinuousModel):
-    """`centre` and `variances` (d,) give the place and the scale of the data."""
+    """`centre` and `variances` (d,) give the place and the scale of the data.
+
+    Plain EM crawls where a noise variance is small. With `expanded`, the M-step takes a short cut
+    that need not raise Q, and the plain step only if that lowers the likelihood.
+    """
 
     n_components: int
     isotropic: bool
@@ -78,8 +86,7 @@ class FactorModel(ContinuousModel):
         size = block_size(len(self.centre), self.n_components)
         return Rows(source, source.blocks(size, lambda b: cells_of(b, self.centre), keep), None)
 
-    def summarized(self, source: Source) -> Rows:
-        """`rows`, for many passes."""
+    def for_passes(self, source: Source) -> Rows:
         return self.rows(source, True)._replace(equivalent=equivalent_cells(source, self.centre))
 
     @cached_property
@@ -123,7 +130,21 @@ class FactorModel(ContinuousModel):
             return np.full(len(squares), squares.sum() / counts.sum())
         return squares / counts
 
-    def plain_step(self, params: Params, stats: Params) -> Params:
+    def stepper(self, masks: Params, accelerate: bool, data: Rows) -> Any:
+        return holding(replace(self, expanded=accelerate and not masks), masks)
+
+    def m_step(self, params: Params, stats: Params) -> Params:
+        return (self._short_cut if self.expanded else self._plain_step)(params, stats)
+
+    def halve_step(
+        self, params: Params, stats: Params, moved: Params, moved_stats: Params
+    ) -> Params | None:
+        if not self.expanded or holds_up(stats["loglik"], moved_stats["loglik"] - stats["loglik"]):
+            return None
+        plain = self._plain_step(params, stats)
+        return None if all(np.array_equal(plain[name], moved[name]) for name in plain) else plain
+
+    def _plain_step(self, params: Params, stats: Params) -> Params:
         before = stats["regression"]
         if len(before.gram) == 1:
             shift = np.linalg.solve(before.gram[0], before.cross.T).T
@@ -134,20 +155,22 @@ class FactorModel(ContinuousModel):
         mean, loadings = after.coefficients[:, 0], after.coefficients[:, 1:]
         return self.project({"mean": mean, "loadings": loadings, "noise_variance": noise})
 
-    def short_cut(self, params: Params, stats: Params) -> Params:
+    def _short_cut(self, params: Params, stats: Params) -> Params:
         """Parameter expansion (Liu, Rubin and Wu 1998), and noise by its degrees of freedom.
 
         The factors get their own mean and covariance, which are then folded into the rest.
         """
-        plain, latent = self.plain_step(params, stats), stats["latent"] / stats["latent"][0, 0]
+        plain, latent = self._plain_step(params, stats), stats["latent"] / stats["latent"][0, 0]
         root = np.linalg.cholesky(latent)
         coefficients = _coefficients(plain) @ root
 
-        sums, shares = stats["regression"], np.maximum(stats["noise_share"], NEGLIGIBLE / 10)
+        sums, shares = stats["regression"], np.maximum(stats["noise_share"], _NEGLIGIBLE / 10)
         by_freedom = self._per_row(stats["residual_squares"], sums.counts * shares)
         noise = plain["noise_variance"] * by_freedom / self._per_row(sums.squares, sums.counts)
         if not self.isotropic:
-            noise = np.maximum(noise, params["noise_variance"] * np.minimum(NEGLIGIBLE / shares, 1))
+            noise = np.maximum(
+                noise, params["noise_variance"] * np.minimum(_NEGLIGIBLE / shares, 1)
+            )
         # Without gaps the mean is right from the start, and its rounding would mislead leaps.
         is_still = (coefficients[:, 0] - params["mean"]) ** 2 < 1e-24 * self.variances
         mean = np.where(is_still, params["mean"], coefficients[:, 0])
@@ -192,9 +215,6 @@ class FactorModel(ContinuousModel):
 
     def row_weights(self, data: Rows) -> Array:
         return data.blocks.collect(lambda cells: cells.weights)
-
-    def resample(self, data: Rows, rng: np.random.Generator) -> Rows:
-        return self.summarized(data.source.resample(rng))
 
     def align(self, params: Params, reference: Params) -> Params:
         """The rotation that is closest to `reference`."""

@@ -9,10 +9,12 @@ import numpy as np
 from minorant.data.checks import require_numbers, require_observed
 from minorant.data.sequences import Sequences
 from minorant.data.source import Blocks
+from minorant.engine.fixed import holding
 from minorant.families.gaussian.forms import FULL
 from minorant.kernels.kalman import follow
-from minorant.models.continuous import NEGLIGIBLE, ContinuousModel
-from minorant.models.state_space.series import Series, Sweep
+from minorant.models.continuous import ContinuousModel
+from minorant.models.state_space.climbing import LEAST_SHARE, Climbing
+from minorant.models.state_space.series import REGRESSIONS, Series, Sweep
 from minorant.models.state_space.starts import guess, step_variances
 from minorant.params.cached import cached_property
 from minorant.params.constraints import PositiveDefinite, Real
@@ -21,13 +23,7 @@ from minorant.params.trees import Array, Params
 
 _BLOCK_ROWS = 4096
 _FLOOR = 1e-11  # of the variance of a column's steps: a noise this small is rounding
-_LEAST_SHARE = 1e-10  # of a state's variance is its own, so that the smoother can invert it
-# The model is three regressions, each with these coefficients and this covariance.
-_REGRESSIONS = {
-    "state": ("transition", "state_covariance"),
-    "observation": ("observation", "observation_covariance"),
-    "initial": ("initial_mean", "initial_covariance"),
-}
+_LEANING = 0.1  # a slope of −2 log L in the log of the floors; a cell that is given exactly has 1
 
 
 class Rows(NamedTuple):
@@ -66,7 +62,6 @@ class StateSpaceModel(ContinuousModel):
     n_components: int
     diagonal: bool
     variances: Array
-    expanded: bool = False
     held_entries: Params = field(default_factory=dict)
 
     @classmethod
@@ -79,10 +74,13 @@ class StateSpaceModel(ContinuousModel):
                 f"a state-space model needs columns that vary, but {column} is constant"
             )
         model = cls(size, diagonal, np.minimum(step_variances(source), variances))
-        return model, model.rows(source, keep=True)
+        return model, model.for_passes(source)
 
     def rows(self, source: Any, keep: bool = False) -> Rows:
         return Rows(source, source.blocks(_BLOCK_ROWS, Series.of, keep))
+
+    def for_passes(self, source: Any) -> Rows:
+        return self.rows(source, keep=True)
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:  # type: ignore[override]
@@ -104,11 +102,11 @@ class StateSpaceModel(ContinuousModel):
         }
         return found | {"observation_covariance": noise}
 
-    def stepper(self, masks: Params, accelerate: bool) -> Any:
+    def stepper(self, masks: Params, accelerate: bool, data: Rows) -> Any:
         """Its own steps hold any coefficients and whole covariances, faster than the engine's."""
-        if any("covariance" in name and mask.any() != mask.all() for name, mask in masks.items()):
-            return super().stepper(masks, accelerate)
-        return replace(self, expanded=accelerate, held_entries=masks)
+        is_split = any("covariance" in n and mask.any() != mask.all() for n, mask in masks.items())
+        plain = holding(self, masks) if is_split else replace(self, held_entries=masks)
+        return Climbing(plain, data) if accelerate else plain
 
     def _holds(self, name: str) -> bool:
         return name in self.held_entries and self.held_entries[name].any()
@@ -118,15 +116,13 @@ class StateSpaceModel(ContinuousModel):
         return sums | {"at": params}, sums["loglik"]
 
     def _regressions(self, params: Params, stats: Params) -> Iterator[tuple[str, str, Regression]]:
-        for key, (coefficients, covariance) in _REGRESSIONS.items():
+        for key, (coefficients, covariance) in REGRESSIONS.items():
             shift = params[coefficients] - stats["at"][coefficients]
-            yield coefficients, covariance, Regression(**stats[key]).shifted(shift)
+            count, gram, cross, squares, doubt = stats[key].values()
+            sums = Regression(count, gram, cross, squares + doubt)
+            yield coefficients, covariance, sums.shifted(shift)
 
     def m_step(self, params: Params, stats: Params) -> Params:
-        """A collapse is not followed to its end, which is far off and mostly rounding."""
-        return params if self._has_collapsed(params) else super().m_step(params, stats)
-
-    def plain_step(self, params: Params, stats: Params) -> Params:
         moved = dict(params)
         for coefficients, covariance, sums in self._regressions(params, stats):
             if sums.count == 0:  # sequences of one step have no transition
@@ -150,58 +146,40 @@ class StateSpaceModel(ContinuousModel):
         if self._holds(covariance):
             return before
         floor = self._floor_of(covariance, params)
-        if FULL.factor(estimate[None], floor).all_valid:
+        if _exceed(estimate[None], floor):
             return estimate
         least = np.linalg.eigvalsh(before / np.sqrt(np.outer(floor, floor)))[0]
         return FULL.clip(estimate, floor * min(least, 1.0)) if least > 0 else before
 
+    def least_variances(self, covariance: str) -> Array | float:
+        return _FLOOR * self.variances if covariance == "observation_covariance" else 1e-300
+
     def _floor_of(self, covariance: str, params: Params) -> Array:
-        if covariance == "observation_covariance":
-            return _FLOOR * self.variances
-        return _LEAST_SHARE * params[covariance].diagonal()
-
-    def short_cut(self, params: Params, stats: Params) -> Params:
-        """The law of the first state by the likelihood itself, rather than by Q.
-
-        From few sequences its covariance tends to 0, and with it EM's pace for its mean.
-        """
-        sums = Regression(**stats["initial"])
-        root = np.linalg.cholesky(params["initial_covariance"])
-        whitener = np.linalg.inv(root)
-        left, axes = np.linalg.eigh(whitener @ stats["first_spread"] @ whitener.T / sums.count)
-        shares = np.maximum(1 - left, NEGLIGIBLE / 10)  # that the data gives of the precision
-        root, whitener = root @ axes, axes.T @ whitener
-
-        moved, mean = self.plain_step(params, stats), np.zeros(len(root))
-        if not self._holds("initial_mean"):
-            mean = sums.cross[:, 0] / sums.count
-            moved["initial_mean"] = params["initial_mean"] + root @ (whitener @ mean / shares)
-        scatter = (sums.squares - stats["first_spread"]) / sums.count - np.outer(mean, mean)
-        ratios = whitener @ scatter @ whitener.T / np.sqrt(np.outer(shares, shares))
-        covariance = root @ FULL.clip(ratios, np.clip(NEGLIGIBLE / shares, 0.1, 1.0)) @ root.T
-        covariance = (covariance + covariance.T) / 2
-        moved["initial_covariance"] = self._above_floor("initial_covariance", covariance, params)
-        return moved
+        return LEAST_SHARE * params[covariance].diagonal() + self.least_variances(covariance)
 
     def project(self, params: Params) -> Params:
         projected = dict(params)
-        for _, name in _REGRESSIONS.values():
+        for _, name in REGRESSIONS.values():
             floor = self._floor_of(name, params)
-            if not (self._holds(name) or FULL.factor(params[name][None], floor).all_valid):
+            if not (self._holds(name) or _exceed(params[name][None], floor)):
                 projected[name] = FULL.clip(params[name], floor)
         return projected
 
-    def _has_collapsed(self, params: Params) -> bool:
-        """Noise of 0 is harmless while the state's own noise keeps each row uncertain."""
-        if self._holds("observation_covariance"):
-            return False
-        observation = params["observation"]
-        states = np.array([params["state_covariance"], params["initial_covariance"]])
-        surprises = observation @ states @ observation.T + params["observation_covariance"]
-        return not FULL.factor(surprises, 1000 * _FLOOR * self.variances).all_valid
+    def scores(self, params: Params, data: Rows) -> Params:
+        return data.blocks.reduce(lambda series: Sweep(params, series).scores())
+
+    def leans_on_floors(self, params: Params, scores: Params, unit: float) -> bool:
+        """Whether lower floors would gain much. Noise of 0 is harmless while rows are uncertain."""
+        slope = sum(
+            (scores[key]["information"] - scores[key]["squares"]).diagonal()
+            @ self._floor_of(name, params)
+            for key, (_, name) in REGRESSIONS.items()
+            if not self._holds(name)
+        )
+        return bool(slope > _LEANING * unit)
 
     def degeneracies(self, params: Params, stats: Params, data: Rows) -> list[str]:
-        if not self._has_collapsed(params):
+        if not self.leans_on_floors(params, self.scores(params, data), data.source.unit_weight):
             return []
         return [
             "the states give some cells exactly, so the likelihood has no maximum (drop columns "
@@ -231,9 +209,6 @@ class StateSpaceModel(ContinuousModel):
 
     def row_weights(self, data: Rows) -> Array:
         return data.blocks.collect(lambda series: series.weights)
-
-    def resample(self, data: Rows, rng: np.random.Generator) -> Rows:
-        return self.rows(data.source.resample(rng), keep=True)
 
     def symmetries(self, params: Params) -> Sequence[Params]:
         directions = []
@@ -269,3 +244,7 @@ class StateSpaceModel(ContinuousModel):
         return states @ params["observation"].T + noise(
             "observation_covariance", len(states)
         ), states
+
+
+def _exceed(covariances: Array, floor: Array) -> bool:
+    return FULL.factor(covariances, floor).all_valid

@@ -9,7 +9,15 @@ from minorant.data.distinct import group_rows
 from minorant.data.sequences import SequenceBlock
 from minorant.families.gaussian.forms import FULL
 from minorant.kernels import kalman
+from minorant.kernels.disturbances import System, smooth_disturbances
 from minorant.params.trees import Array, Params
+
+# The model is three regressions, each with these coefficients and this covariance.
+REGRESSIONS = {
+    "state": ("transition", "state_covariance"),
+    "observation": ("observation", "observation_covariance"),
+    "initial": ("initial_mean", "initial_covariance"),
+}
 
 
 class States(NamedTuple):
@@ -73,7 +81,7 @@ class Sweep:
         kalman.kalman_smoother(self._series.is_first, *dynamics, *self.states, self._gains)
         return self
 
-    def _scores(self) -> tuple[Array, Array]:
+    def _row_scores(self) -> tuple[Array, Array]:
         """Each pattern's precision of its observed noise, and that times each step's residuals."""
         precisions = self._whiteners.mT @ self._whiteners
         scores = self._series.y - self.states.means @ self._params["observation"].T
@@ -82,11 +90,14 @@ class Sweep:
 
     def expected_cells(self) -> Array:
         """(T, p). A missing cell borrows from the noise of the others in its row."""
-        borrowed = self._scores()[1] @ self._params["observation_covariance"]
+        borrowed = self._row_scores()[1] @ self._params["observation_covariance"]
         return self.states.means @ self._params["observation"].T + borrowed
 
     def sums(self) -> Params:
-        """Of the model's three regressions; see `Regression`."""
+        """Of the model's three regressions; see `Regression`.
+
+        `squares` is of the errors' means, and `doubt` is the sum of their covariances.
+        """
         series, (means, covariances) = self._series, self.states
         weights, q = series.weights, means.shape[1]
         by_pattern, lagged = np.zeros((len(series.seen), q, q)), np.zeros((q, q))
@@ -101,7 +112,7 @@ class Sweep:
 
         firsts = means[series.starts] - self._params["initial_mean"]
         initial = _sums(firsts, np.ones((len(firsts), 1)), weights[series.starts])
-        initial["squares"] += first_spread
+        initial["doubt"] = first_spread
 
         transition, before = self._params["transition"], spread - last_spread
         shocks = means[1:] - means[:-1] @ transition.T
@@ -109,31 +120,58 @@ class Sweep:
         doubt = lagged - transition @ before
         state["gram"] += before
         state["cross"] += doubt
-        state["squares"] += spread - first_spread - transition @ lagged.T - doubt @ transition.T
+        state["doubt"] = spread - first_spread - transition @ lagged.T - doubt @ transition.T
 
         return {
             "initial": initial,
             "state": state,
             "observation": self._observation_sums(by_pattern),
-            "first_spread": first_spread,
             "loglik": float(self.row_loglik @ weights),
         }
 
     def _observation_sums(self, by_pattern: Array) -> Params:
         """A row's noise is R times its score, plus a part that its observed cells do not show."""
         series, noise = self._series, self._params["observation_covariance"]
-        precisions, scores = self._scores()
+        precisions, scores = self._row_scores()
         is_seen = series.seen.sum(axis=1) > 0
         sums = _sums(scores, self.states.means, series.weights * is_seen[series.patterns])
         levers = precisions @ self._params["observation"]
         doubts = levers @ by_pattern
         counts = np.bincount(series.patterns, series.weights)
-        squares = sums["squares"] + (doubts @ levers.mT - counts[:, None, None] * precisions).sum(0)
+        unsure = (doubts @ levers.mT - counts[:, None, None] * precisions).sum(axis=0)
         return {
             "count": sums["count"],
             "gram": sums["gram"] + by_pattern[is_seen].sum(axis=0),
             "cross": noise @ (sums["cross"] - doubts.sum(axis=0)),
-            "squares": noise @ squares @ noise + sums["count"] * noise,
+            "squares": noise @ sums["squares"] @ noise,
+            "doubt": noise @ unsure @ noise + sums["count"] * noise,
+        }
+
+    def scores(self) -> Params:
+        """The sums of the three regressions, with each noise's score in place of the noise.
+
+        In place of `doubt` they have the `information`. It uses up the filter's means.
+        """
+        series, (means, covariances) = self._series, self.states
+        system, weights = System(**self._params), series.weights
+        rows, shocks, more = series.y.copy(), np.empty(means.shape), map(np.zeros_like, system)
+        layout = series.seen, series.patterns, series.is_first, weights
+        smooth_disturbances(
+            system, *layout, covariances, means, rows, shocks, sums := System(*more)
+        )
+
+        initial = _sums(
+            shocks[series.starts], np.ones((len(series.starts), 1)), weights[series.starts]
+        )
+        state = _sums(shocks[1:], means[:-1], weights[1:] * ~series.is_first[1:-1])
+        observation = _sums(rows, means, weights)
+        state["cross"] += sums.transition
+        observation["cross"] += sums.observation
+        return {
+            "initial": initial | {"information": sums.initial_covariance},
+            "state": state | {"information": sums.state_covariance},
+            "observation": observation | {"information": sums.observation_covariance},
+            "loglik": float(self.row_loglik @ weights),
         }
 
 
