@@ -69,7 +69,8 @@ def members(kind):
             if member.__doc__ or not re.search(rf"\b{name}\b", kind.__doc__):
                 found[name] = member
         elif inspect.isroutine(member) and not member.__name__.startswith("_"):
-            found[name] = member
+            if member.__module__.startswith("minorant."):  # scikit-learn adds some of its own
+                found[name] = member
     return found
 
 
