@@ -57,21 +57,23 @@ def entry(thing, depth, name=None):
 
 
 def members(kind):
-    """Our public methods and properties, inherited ones too, less those that the class explains."""
-    if kind not in WITH_MEMBERS:
-        return {}
-    ours = [base for base in kind.__mro__ if base.__module__.startswith("minorant.")]
-    names = sorted({name for base in ours for name in vars(base) if not name.startswith("_")})
-    found = {}
-    for name in names:
-        member = getattr(kind, name)
-        if hasattr(member, "__get__") and not callable(member):  # a property
-            if member.__doc__ or not re.search(rf"\b{name}\b", kind.__doc__):
-                found[name] = member
-        elif inspect.isroutine(member) and not member.__name__.startswith("_"):
-            if member.__module__.startswith("minorant."):  # scikit-learn adds some of its own
-                found[name] = member
-    return found
+    """Our public methods and properties, inherited ones too."""
+    bases = kind.__mro__ if kind in WITH_MEMBERS else ()
+    names = {name for base in bases if is_ours(base) for name in vars(base) if name[0] != "_"}
+    return {name: getattr(kind, name) for name in sorted(names) if needs_entry(kind, name)}
+
+
+def needs_entry(kind, name):
+    member = getattr(kind, name)
+    if callable(member):
+        is_offered = kind not in ESTIMATORS or hasattr(kind(), name)
+        return is_offered and is_ours(member) and not member.__name__.startswith("_")
+    is_explained = any(re.search(rf"\b{name}\b", base.__doc__ or "") for base in kind.__mro__)
+    return hasattr(member, "__get__") and bool(member.__doc__ or not is_explained)
+
+
+def is_ours(thing):
+    return thing.__module__.startswith("minorant.")
 
 
 def has_no_signature(kind):

@@ -13,11 +13,10 @@ from minorant.cli.families import family_of
 from minorant.cli.outcome import Voice
 from minorant.cli.reading import Sheet, folded, read_table
 from minorant.cli.reading.cells import Column
-from minorant.data import screening, source
-from minorant.data.convert import as_table, as_weights
+from minorant.data import screening
+from minorant.data.convert import as_table
 from minorant.data.sequences import as_sequences
 from minorant.data.table import Table
-from minorant.data.threads import in_order, thread_count
 from minorant.families.censored.interval import with_bounds
 from minorant.families.choice import own_columns
 from minorant.params.trees import Array
@@ -116,32 +115,10 @@ def load(path: str, roles: Roles, layout: Mapping[str, Any], voice: Voice) -> Da
         table: Table = as_sequences(labelled, weights, groups=ids)
         time = None if ids else _time(sheet, frame.column_names, voice)
     else:
-        table = _as_table(frame, weights)
+        table = as_table(frame, weights)
     family = family_of(roles.families, roles.formula, find)
     table = replace(table, columns=with_bounds(table.columns, [family]))
     return Dataset(sheet, table, family, list(map(find, covariates)), aids, set_aside, time)
-
-
-def _as_table(frame: pa.Table, weights: Array | None) -> Table:
-    """As `as_table`, but on all threads, and with one copy of Arrow's chunks of numbers."""
-    values, n_threads = np.empty(frame.shape, order="F"), thread_count(None)
-    columns = list(map(source.Column, frame.column_names))
-    is_numeric = [kind in ("double", "int64") for kind in frame.schema.types]
-    slowest_first = np.argsort(is_numeric, kind="stable").tolist()
-
-    def fill(task: int) -> None:
-        if is_numeric[j := slowest_first[task]]:
-            chunks = [chunk.to_numpy(zero_copy_only=False) for chunk in frame[j].chunks]
-            np.concatenate(chunks, out=values[:, j])
-        else:
-            own = as_table(frame.select([j]))
-            values[:, j], columns[j] = own.values[:, 0], own.columns[0]
-
-    in_order(fill, len(columns), n_threads)
-    weights = as_weights(weights, len(values))
-    return Table(
-        values, tuple(columns), weights, n_threads=n_threads, is_copy=True, library="pyarrow"
-    )
 
 
 def find_column(name: str, sheet: Sheet) -> str:

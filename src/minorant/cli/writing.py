@@ -51,6 +51,10 @@ class Copy:
                 table = table.set_column(j, name, sheet.table[name])
         return cls(table, sheet.grid.dialect, suffix)
 
+    @property
+    def is_typed(self) -> bool:
+        return self.suffix in _TYPED
+
     def with_columns(self, columns: Mapping[str, Array]) -> Self:
         """New columns at the end. They all get a prefix if one's name is taken."""
         table, taken, prefix = self.table, set(map(folded, self.table.column_names)), ""
