@@ -119,7 +119,7 @@ def copy(
 
     def labelled() -> Iterator[Copy]:
         start, blank = 0, Copy.of(head, target)
-        for batch in _batches(path, head, layout, blank.suffix == ".parquet"):
+        for batch in _batches(path, head, layout, blank.is_typed):
             own = {name: cells[start : start + len(batch)] for name, cells in new.items()}
             yield replace(blank, table=batch).with_columns(own)
             start += len(batch)

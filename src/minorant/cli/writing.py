@@ -71,7 +71,7 @@ class Copy:
         if pa.types.is_dictionary(old.type):
             old = old.dictionary_decode()
         if old.type in ("string", "large_string"):
-            new = self._written_like(old.filter(~gaps), new)
+            new = self._written_like(old.filter(~gaps).drop_null(), new)
         elif values.dtype == float and not (pa.types.is_floating(old.type) or are_whole(values)):
             old = old.cast(pa.float64(), safe=False)
             table = table.replace_schema_metadata()  # where pandas may have noted the old type
