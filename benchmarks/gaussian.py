@@ -1,13 +1,20 @@
-"""One EM iteration of a Gaussian mixture, beside scikit-learn and oneDAL, on all cores."""
+"""One EM iteration of a Gaussian mixture, beside scikit-learn, oneDAL and dgemm."""
 
+import os
+import subprocess
+import sys
+import time
 from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
 from sklearn.mixture import GaussianMixture as SklearnMixture
-from timing import check_agreement, geometric_mean, print_table, seconds_per_iteration
+from threadpoolctl import threadpool_limits
+from timing import check_agreement, geometric_mean, print_table, seconds, seconds_per_iteration
 
 import minorant as mn
+from minorant.data.threads import thread_count
+from minorant.kernels.simd import NARROW
 
 LARGE = [
     (1_000_000, 1, 4, "full"),
@@ -25,6 +32,8 @@ NEIGHBOURS = [
     (50_000, 63, 17, "full"),
     (200_000, 41, 63, "diag"),
 ]
+ROUNDS = 5  # in which the sides take turns, so that both meet the same load; medians count
+AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi2"}
 
 
 def problem(n, d, k, covariance, seed=0):
@@ -37,8 +46,8 @@ def problem(n, d, k, covariance, seed=0):
     return X, {"weights_init": np.full(k, 1 / k), "means_init": means, "precisions_init": unit}
 
 
-def fit_ours(X, start, covariance, n_iter):
-    options = {"tol": 0, "max_iter": n_iter, "accelerate": False, **start}
+def fit_ours(X, start, covariance, n_iter, n_jobs=None):
+    options = {"tol": 0, "max_iter": n_iter, "accelerate": False, "n_jobs": n_jobs, **start}
     k = len(start["weights_init"])
     return mn.GaussianMixture(k, covariance, **options).fit(X).result_.trace.loglik
 
@@ -65,27 +74,57 @@ def fit_onedal(X, start, covariance, n_iter):
     return result.goalFunction[0, 0]
 
 
+def iteration(fit, arguments, n_iter):
+    return seconds_per_iteration(partial(fit, *arguments), 1, n_iter, repeats=1)
+
+
 def compare(title, shapes, peers):
     rows = []
     for shape in shapes:
         arguments = (*problem(*shape), shape[-1])
-        ours, trace = seconds_per_iteration(partial(fit_ours, *arguments), 2, 12)
-        rows.append(["{:,} × {}, K = {}, {}".format(*shape), 1e3 * ours])
-        for name, (fit, n_iter, repeats) in peers.items():
-            theirs, loglik = seconds_per_iteration(partial(fit, *arguments), 1, n_iter, repeats)
-            check_agreement(trace[n_iter - 1], loglik, name)  # theirs is before the last M-step
-            rows[-1] += [1e3 * theirs, theirs / ours]
-    header, means = ["", "minorant ms"], ["geometric mean", ""]
-    for i, name in enumerate(peers):
-        header += [f"{name} ms", "ratio"]
-        means += ["", geometric_mean([row[3 + 2 * i] for row in rows])]
-    print_table(title, header, [*rows, means])
+        _, trace = iteration(fit_ours, arguments, 21)
+        times, ratios = [], {name: [] for name in [*peers, "one thread"]}
+        for turn in range(ROUNDS):
+            times.append(iteration(fit_ours, arguments, 21)[0])
+            alone, _ = iteration(partial(fit_ours, n_jobs=1), arguments, 11)
+            ratios["one thread"].append(alone / times[-1])
+            for name, (fit, n_iter, n_rounds) in peers.items():
+                if turn < n_rounds:
+                    theirs, loglik = iteration(fit, arguments, n_iter)
+                    check_agreement(trace[n_iter - 1], loglik, name)  # before its last M-step
+                    ratios[name].append(theirs / times[-1])
+        name = "{:,} × {}, K = {}, {}".format(*shape)
+        rows.append([name, 1e3 * np.median(times), *map(np.median, ratios.values())])
+    means = ["geometric mean", "", *map(geometric_mean, list(zip(*rows, strict=True))[2:])]
+    print_table(f"{title}: their time over ours", ["", "ms", *ratios], [*rows, means])
+
+
+def against_dgemm(n_threads):
+    """An iteration at d = 64 is counted as 2·n·K·d·(d + 1) operations."""
+    n, d, k, covariance = shape = LARGE[3]
+    arguments, matrix = (*problem(*shape), covariance), np.random.default_rng(0).random((3000,) * 2)
+    rates = []
+    for _ in range(ROUNDS):
+        with threadpool_limits(n_threads):
+            theirs, _ = seconds(lambda: matrix @ matrix, 1)
+        time.sleep(0.2)  # until BLAS's threads have stopped spinning
+        ours, _ = iteration(partial(fit_ours, n_jobs=n_threads), arguments, 9)
+        rates.append([2e-9 * n * k * d * (d + 1) / ours, 2e-9 * len(matrix) ** 3 / theirs])
+    ours, theirs = np.transpose(rates)
+    return [f"{n_threads} threads", *map(np.median, (ours, theirs, ours / theirs))]
 
 
 def main():
-    peers = {"oneDAL": (fit_onedal, 6, 3)} if find_spec("daal4py") else {}
-    compare("One iteration", LARGE, peers | {"scikit-learn": (fit_sklearn, 4, 2)})
-    compare("One iteration, on neighbouring shapes", NEIGHBOURS, peers)
+    peers = {"oneDAL": (fit_onedal, 7, ROUNDS)} if find_spec("daal4py") else {}
+    if AVX2.items() <= os.environ.items():
+        return compare("Compiled for AVX2", LARGE, peers)
+    compare("One iteration", LARGE, peers | {"scikit-learn": (fit_sklearn, 4, 1)})
+    compare("Neighbouring shapes", NEIGHBOURS, peers)
+    rates = [against_dgemm(n_threads) for n_threads in sorted({1, thread_count(None)})]
+    print_table("GFLOP/s at d = 64", ["", "minorant", "dgemm", "ratio"], rates)
+    if NARROW > 4:
+        subprocess.run([sys.executable, __file__], check=True, env=os.environ | AVX2)
+    return None
 
 
 if __name__ == "__main__":

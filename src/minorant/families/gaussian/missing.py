@@ -49,7 +49,7 @@ class Prepared:
         count, columns = len(self.means), self.inverses.mT
         sets = np.minimum(np.arange(count + -count % LANES), count - 1).reshape(-1, LANES)
         entries = self.means, columns @ self.inverses, columns
-        return Lanes(*(np.moveaxis(entry[sets], 1, -1).copy() for entry in entries))
+        return Lanes(*(e[sets].transpose(0, *range(2, e.ndim + 1), 1).copy() for e in entries))
 
 
 def _from_lanes(array: Array, n_components: int) -> Array:
