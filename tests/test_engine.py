@@ -27,7 +27,7 @@ from user_models import (
 
 import minorant as mn
 from minorant.engine import progress
-from minorant.engine.fixed import Climber
+from minorant.engine.climber import Climber
 from minorant.families.gaussian.family import Gaussian
 
 FAITHFUL = load("faithful").to_numpy()

@@ -14,7 +14,8 @@ from support import CASES, cases, data_of, load, two_clusters
 import minorant as mn
 from minorant.families.gaussian.structures import STRUCTURES, structure_named
 from minorant.inference import sandwich
-from minorant.inference.surface import differences, flatten
+from minorant.inference.surface import differences
+from minorant.params.trees import flatten
 
 FAITHFUL = load("faithful")[["eruptions", "waiting"]].to_numpy(dtype=float)
 
@@ -715,6 +716,15 @@ def test_failed_refits_are_counted():
         )
     assert sum(found.failures.values()) == model.n_bad == 50 - len(found.replicates)
     assert f"Refits used: {50 - model.n_bad}" in repr(found)
+
+
+def test_refits_that_collapse_are_left_out():
+    x = np.append(np.random.default_rng(0).normal(size=60), [9.0, 10.0, 11.0, 12.0])
+    model = mn.GaussianMixture(2).fit(x, start=(x > 5).astype(int))
+    with pytest.warns(mn.ConvergenceWarning, match="refits failed .*degenerate"):
+        found = model.infer(x, kind="bootstrap", n_boot=40)
+    # One sample in six draws at most one of the four rows, and would leave no variance.
+    assert found.replicates[:, found.names.index("covariances[1, 0, 0]")].min() > 0.1
 
 
 def test_bootstrap_aligns_classes_that_swap():

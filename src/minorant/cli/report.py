@@ -15,9 +15,8 @@ from minorant.cli.fitting import Fitted
 from minorant.data.table import Table
 from minorant.estimators.plotting import Portrait, class_word
 from minorant.inference.estimates import Inference
-from minorant.inference.surface import flatten
 from minorant.params.errors import ConvergenceWarning
-from minorant.params.trees import Array
+from minorant.params.trees import Array, flatten, unflatten
 from minorant.report.page import Page, picture, render_page
 from minorant.report.plots import LEAST_CLIMB
 from minorant.report.selection import selection_table
@@ -116,7 +115,7 @@ def line_errors(model: Any, inference: Inference) -> Array:
     moved, entries = copy.copy(model), flatten(model.params_)
 
     def lines_at(values: Array) -> Array:
-        moved.params_ = inference._shaped(values)
+        moved.params_ = unflatten(values, inference.params)
         description = moved._describe()
         return np.array([description.weights, *(line.values for line in description.lines)])
 

@@ -149,6 +149,7 @@ class Secants:
             self.add(params, image)
 
     def add(self, params: Params, image: Params) -> None:
+        """Take in a pass at `params`, whose M-step gave `image`."""
         point, self.image = self.flat.vector(params), self.flat.vector(image)
         step, rows = self.image - point, self._rows
         row = 1 + 2 * (self._added % len(self._ridges))

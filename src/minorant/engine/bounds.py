@@ -30,6 +30,12 @@ def decompose(
     params : a fitted estimator's `params_` by default.
     q : "posterior", "prior" (which needs `log_latent`), or (n, K) probabilities.
     at : the parameters of that posterior or prior; `params` by default.
+    data, sample_weight : as in `em`.
+
+    Returns
+    -------
+    An object with `loglik`, `expected_loglik`, `entropy`, `kl` and `bound`, each a weighted total
+    over the rows. `bound` is `expected_loglik + entropy`, and `loglik` is `bound + kl`.
     """
     model, data, params = bind_at(model, data, params, sample_weight)
     table = JointTable(model, params, data, "decompose")
@@ -49,7 +55,7 @@ def maximize_bound(
     *,
     sample_weight: Any = None,
 ) -> Params:
-    """The parameters that maximise the bound for `q` at `params`; see `decompose`.
+    """The parameters that maximise the bound for `q` at `params`; arguments as in `decompose`.
 
     With the posterior this is one step of EM. Any other `q` needs the model's `statistics_for`,
     and may lower the likelihood.

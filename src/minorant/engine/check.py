@@ -9,9 +9,10 @@ from minorant.engine.decomposition import JointTable
 from minorant.engine.fit import bind_at, check_count
 from minorant.engine.loop import Settings, climb
 from minorant.engine.model import Model, constraints, log_prior, project
+from minorant.engine.moves import unit_sums
 from minorant.engine.point import Evaluator, Point
 from minorant.engine.result import AscentError
-from minorant.engine.stationarity import acts_as_probabilities, find_rise, safely, unit_sums
+from minorant.engine.stationarity import acts_as_probabilities, find_rise, safely
 from minorant.engine.stopping import rounding
 from minorant.engine.watch import Watch, first_nan
 from minorant.params.errors import ConvergenceWarning, warn
@@ -49,7 +50,13 @@ def check_model(
 
     The first steps are examined one by one, and then the point at which EM ends. Only `e_step`
     and `m_step` are needed; each optional method is tested against them. An M-step may just raise
-    Q, provided that it stops only at a maximum. `params` defaults to a fitted estimator's.
+    Q, provided that it stops only at a maximum. It returns nothing.
+
+    Parameters
+    ----------
+    model, data, sample_weight : as in `em`.
+    params : the start; a fitted estimator's `params_` by default.
+    max_iter : the most steps. If EM needs more, a warning says that its limit is unchecked.
     """
     check_count("max_iter", max_iter)
     bound, bound_data, params = bind_at(model, data, params, sample_weight)

@@ -73,6 +73,7 @@ class JointTable:
         return self.joint - np.maximum(self._row_loglik, np.finfo(float).min)[:, None]
 
     def decompose(self, q: Array) -> Decomposition:
+        """The parts of the log-likelihood under `q` (n, K)."""
         with np.errstate(divide="ignore", invalid="ignore", under="ignore"):
             mass, log_q = q * self.weights[:, None], np.log(q)
             kl = expectation(mass, log_q - self.log_posterior)

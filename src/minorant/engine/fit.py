@@ -58,6 +58,10 @@ def em(
     callback : called with each accepted `Step`. If it returns True, the fit stops.
     verbose : None shows a bar on long fits at a terminal, 0 nothing, and 1 a line every 10 steps.
 
+    Returns
+    -------
+    The `Result` of the best run. Any status but "converged" comes with a warning.
+
     Raises
     ------
     AscentError : a step lowered the likelihood. Its `result` is the last good fit.
@@ -159,6 +163,7 @@ def checked(model: Model, params: Params) -> Params:
 
 
 def check_count(option: str, value: Any) -> None:
+    """Refuse a `value` of that `option` unless it is a whole number, 1 or more."""
     if not isinstance(value, Integral) or value < 1:
         raise ValueError(f"{option} must be a whole number, 1 or more, not {value!r}")
 

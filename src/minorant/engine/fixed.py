@@ -5,27 +5,29 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import null_space
 
 from minorant.engine.ascent import FreeFunction, ascend
-from minorant.engine.model import Model, constraints, held, layout, log_prior, m_step, project
+from minorant.engine.climber import Climber
+from minorant.engine.model import Model, constraints, held, layout, m_step, project
+from minorant.engine.moves import Moves
 from minorant.engine.point import Evaluator, Point
 from minorant.engine.result import Result
-from minorant.engine.stationarity import Directions, evident_constraints, objective_of, safely
+from minorant.engine.stationarity import evident_constraints, objective_of, safely
 from minorant.engine.stopping import rounding
 from minorant.params.constraints import Simplex
 from minorant.params.layout import UNDECLARED, Layout, first_violation, masks_of
-from minorant.params.trees import Array, Params, from_leaves, leaves, name_of, tree_map
+from minorant.params.trees import Params, from_leaves, leaves, name_of
 
 _CLEAR_GAIN = 0.1  # of log-likelihood: while putting entries back gains more, nothing is climbed
-_RANK = 1e-7  # of the moves that an M-step makes, each entry's being of length 1
 
 
 def read_masks(model: Any, fixed: Any, params: Params) -> Params:
+    """The tree of masks that a user's `fixed=` stands for."""
     return masks_of(fixed, params, getattr(model, "synonyms", {}))
 
 
 def require_values(masks: Params, start: Params) -> None:
+    """Refuse fixed entries whose values `start` does not give."""
     if lacking := leaves(masks).keys() - leaves(start).keys():
         names = ", ".join(sorted(map(name_of, lacking)))
         raise ValueError(f"fixed= takes its values from start, which lacks: {names}")
@@ -55,46 +57,6 @@ def climbs_likelihood(model: Model) -> bool:
 def with_all_passes(result: Result, model: Any) -> Result:
     """`result`, counting also the passes that were made within M-steps."""
     return replace(result, n_passes=model.n_passes) if climbs_likelihood(model) else result
-
-
-class Climber:
-    """The numerical M-step: it maximises Q plus the log-prior over the entries that are free."""
-
-    def __init__(self, model: Any) -> None:
-        self._model = model
-        self._widths: Array | None = None
-
-    def objective(self, params: Params, stats: Any) -> float:
-        return self._model.expected_loglik(params, stats) + log_prior(self._model, params)
-
-    def climb(self, params: Params, stats: Any) -> Params:
-        """Entries on their boundary stay there, as they do in an exact M-step."""
-        model, space = self._model, layout(self._model, params, hold_boundary=True)
-        if space.size == 0:
-            return params
-        exact = getattr(model, "expected_gradient", None) and not getattr(model, "log_prior", None)
-
-        def gradient(at: Params) -> Params:
-            return tree_map(lambda leaf: leaf / unit, model.expected_gradient(at, stats))
-
-        with np.errstate(all="ignore"):
-            free, widths = space.to_free(params), self._widths
-            before = self.objective(params, stats)
-            unit = 1.0 if abs(before) >= 1 else self._unit(space, free, stats)
-            function = FreeFunction(
-                lambda at: self.objective(at, stats) / unit, space, gradient if exact else None
-            )
-            # Widths cost as much as a numerical gradient, but far more than an exact one.
-            if not exact or widths is None or len(widths) != space.size:
-                widths = self._widths = function.widths(free)
-            climbed = project(model, space.from_free(ascend(function, free, widths)))
-            gain = (self.objective(climbed, stats) - before) / unit
-        return climbed if gain >= -4 * rounding(before / unit) else params
-
-    def _unit(self, space: Layout, free: Array, stats: Any) -> float:
-        """The size of a small Q. Tiny weights make it small everywhere, and chance only here."""
-        function = FreeFunction(lambda at: self.objective(at, stats), space)
-        return min(max(abs(function(free)), abs(function(1.1 * free + 0.1))), 1.0) or 1.0
 
 
 class _Holding:
@@ -184,7 +146,7 @@ class _HoldingWithoutQ(_Holding):
             # A start has sums and ties by chance, and a result of the M-step only by design.
             typical = Evaluator(model, data).attempt(image) or Point(model, params, data)
             declared = evident_constraints(model, data, typical)
-            moves = _Moves(model, data, typical, self.held_entries)
+            moves = Moves(model, data, typical, self.held_entries)
 
             def objective(at: Params) -> float:
                 if first_violation(at, declared):
@@ -214,49 +176,6 @@ def _maximum(
     space = Layout(start, declared, masks, hold_boundary=True)
     function, free = FreeFunction(objective, space), space.to_free(start)
     return space.from_free(ascend(function, free, function.widths(free)))
-
-
-class _Moves:
-    """The linear space of the moves that an M-step can make while the held entries stay.
-
-    It keeps the ties, sums and constants that nobody declared, and that a climb would break.
-    """
-
-    def __init__(self, model: Model, data: Any, at: Point, masks: Params) -> None:
-        self._like = at.params
-        unheld = tree_map(lambda leaf: np.zeros(np.shape(leaf), dtype=bool), at.params)
-        self._is_held = self._vector(leaves(unheld) | leaves(masks))
-        count = len(self._is_held) + 8
-        drawn = [self._vector(move) for move in Directions(model, data, at, count)]
-        if len(drawn) < len(self._is_held):
-            raise TypeError(
-                "fixed= needs the method expected_loglik here, as m_step fails on statistics "
-                "that differ slightly from those of e_step"
-            )
-        self._scale = np.linalg.norm(drawn, axis=0)
-        scaled = np.array(drawn) / np.where(self._scale > 0, self._scale, 1.0)
-        keeping = null_space(scaled[:, self._is_held].T, _RANK).T @ scaled
-        _, lengths, axes = np.linalg.svd(keeping, full_matrices=False)
-        self._axes = np.where(self._is_held, 0.0, axes[lengths > _RANK])
-        self.size = len(self._axes)
-
-    def _vector(self, found: Params) -> Array:
-        return np.concatenate([np.ravel(found[path]) for path in leaves(self._like)])
-
-    def _tree(self, vector: Array) -> Params:
-        like = leaves(self._like)
-        parts = np.split(vector, np.cumsum([np.size(leaf) for leaf in like.values()])[:-1])
-        pairs = zip(like.items(), parts, strict=True)
-        return from_leaves({path: part.reshape(np.shape(leaf))[()] for (path, leaf), part in pairs})
-
-    def made(self, origin: Params, shares: Array) -> Params:
-        return self._tree(self._vector(leaves(origin)) + shares @ self._axes * self._scale)
-
-    def nearest(self, target: Params, origin: Params) -> Params:
-        """Entries that no statistic moves are taken from `target` as they are."""
-        there, here, moves = self._vector(leaves(target)), self._vector(leaves(origin)), self._scale
-        wanted = np.where(moves > 0, (there - here) / moves, 0.0)
-        return self.made(self._tree(np.where(moves > 0, here, there)), self._axes @ wanted)
 
 
 def put_back(model: Model, moved: Params, params: Params) -> Params:

@@ -90,6 +90,7 @@ def m_step(model: Model, params: Params, stats: Any) -> Params:
 
 
 def constraints(model: Any) -> Params:
+    """The declared constraints, which may be none."""
     return getattr(model, "constraints", None) or {}
 
 
@@ -99,14 +100,17 @@ def held(model: Any) -> Params:
 
 
 def layout(model: Any, at: Params, hold_boundary: bool = False) -> Layout:
+    """The free coordinates around `at`, under the model's constraints and fixed entries."""
     return Layout(at, constraints(model), held(model), hold_boundary)
 
 
 def log_prior(model: Any, params: Params) -> float:
+    """0 for a model with no prior."""
     prior = getattr(model, "log_prior", None)
     return 0.0 if prior is None else float(prior(params))
 
 
 def project(model: Any, params: Params) -> Params:
+    """The nearest parameters that the M-step could return."""
     nearest = getattr(model, "project", None)
     return params if nearest is None else nearest(params)

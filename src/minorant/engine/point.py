@@ -17,8 +17,8 @@ class Point:
     """Parameters, with the results of the E-step at them."""
 
     def __init__(self, model: Model, params: Params, data: Any) -> None:
-        self._model, self._image = model, None  # type: Model, Params | None
-        self.params = params
+        self._model, self.params = model, params
+        self._image: Params | None = None
         returned = model.e_step(params, data)
         if not isinstance(returned, tuple | list) or len(returned) != 2 or np.ndim(returned[1]):
             raise TypeError("e_step must return (stats, loglik), with one number as loglik")
@@ -38,11 +38,14 @@ class Point:
 
 
 class Evaluator:
+    """A model on its data, with a count of the passes made."""
+
     def __init__(self, model: Model, data: Any) -> None:
         self.model, self.data = model, data
         self.n_passes = 0
 
     def at(self, params: Params) -> Point:
+        """One pass."""
         self.n_passes += 1
         return Point(self.model, params, self.data)
 

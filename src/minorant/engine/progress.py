@@ -18,7 +18,8 @@ class Progress:
         self._wants_bar = verbose is None and sys.stderr is not None and sys.stderr.isatty()
         self._due = time.monotonic() + _QUIET_SECONDS
         self._bar: Any = None
-        self._task, self._done, self._total = "Fitting", 0, None  # type: str, int, int | None
+        self._task, self._done = "Fitting", 0
+        self._total: int | None = None
 
     def count(self, task: str, done: int, total: int) -> None:
         """Report that `done` of the `total` fits of `task` are finished."""
@@ -27,6 +28,7 @@ class Progress:
             print(f"{task}: {done} of {total}", file=sys.stderr)
 
     def step(self, iteration: int, loglik: float) -> None:
+        """Report an accepted step of the running fit."""
         if self._interval and iteration % self._interval == 0:
             print(_describe(iteration, loglik), file=sys.stderr)
         elif self._wants_bar and time.monotonic() > self._due:

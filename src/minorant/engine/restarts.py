@@ -25,6 +25,7 @@ class Contest:
         self._verdicts: list[tuple[float, tuple[str, ...]]] = []
 
     def run(self, start: Params, settings: Settings) -> Result:
+        """Run EM from `start`, and enter the result."""
         try:
             self.runs.append(climb(self.model, self.data, start, settings))
         except Interrupted as interruption:

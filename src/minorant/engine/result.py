@@ -46,6 +46,7 @@ class Trace:
 
     @classmethod
     def of(cls, records: Sequence[Record], split_gains: bool = False) -> "Trace":
+        """The trace of those steps."""
         loglik, objective, accelerated, delta_q, kl = np.array(records, dtype=float).T
         gains = (delta_q[1:], kl[1:]) if split_gains else ()
         return cls(loglik, objective, accelerated.astype(bool), *gains)
@@ -75,6 +76,7 @@ class Result:
 
     @property
     def converged(self) -> bool:
+        """Whether `status` is "converged"."""
         return self.status == "converged"
 
     @property

@@ -26,6 +26,7 @@ class Watch:
         return found
 
     def first_change(self) -> str | None:
+        """The code that reaches the first array that has changed, if any."""
         before, after = self._before, self._digests()
         return next((at for at in before | after if before.get(at) != after.get(at)), None)
 
@@ -46,5 +47,6 @@ def _arrays(thing: Any, place: str) -> dict[str, Any]:
 
 
 def first_nan(stats: Any) -> str | None:
+    """The code that reaches the first array with a NaN, if any."""
     arrays = _arrays(stats, "stats").items()
     return next((at for at, a in arrays if a.dtype.kind == "f" and np.isnan(a).any()), None)

@@ -45,6 +45,17 @@ def bootstrap_lrt(
     """Test `estimator.n_components` against one more, on `n_boot` samples from the smaller fit.
 
     The data and the samples get the same search. The least p-value is 1 / (n_boot + 1).
+
+    Parameters
+    ----------
+    estimator, X, lengths, groups : as in `select`.
+    sample_weight : whole numbers, which count as repeated rows.
+    random_state : a seed or a generator, for the samples.
+
+    Returns
+    -------
+    An object with `p_value`, `statistic` (twice the gain in log-likelihood), its `replicates`
+    (n_boot,), and the two fits to the data, `null` and `alternative`.
     """
     check_count("n_boot", n_boot)
     estimator._refuse_checkpoint("the bootstrap test")

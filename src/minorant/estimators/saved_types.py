@@ -31,7 +31,7 @@ from minorant.models.state_space.model import StateSpaceModel
 from minorant.params.constraints import Positive, Real, UnitInterval
 from minorant.report.encoding import record
 
-ESTIMATORS = {
+ESTIMATORS: dict[str, type] = {
     "FactorAnalysis": FactorAnalysis,
     "GaussianMixture": GaussianMixture,
     "HMM": HMM,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -40,6 +41,7 @@ class Selection:
         return pd.DataFrame(self.records)
 
     def summary(self, n_shown: int = 10) -> Text:
+        """The choice, and the best `n_shown` rows of `table`, as text."""
         return summarize_selection(self.records, self.criterion, n_shown)
 
     def plot(self, ax: Any = None) -> Any:
@@ -66,6 +68,8 @@ def select(
 
     Parameters
     ----------
+    estimator : gives the options that are not in `grid`. It is not changed.
+    X, sample_weight : as in its `fit`.
     criterion : "bic", "icl", "aic", or "heldout": −2 × the log-likelihood of rows left out of the
         fit, over `n_folds` folds. Lower is better, and a regular fit beats a degenerate one.
     lengths, groups : divide the rows into sequences, for a model of those. Folds keep them whole.
@@ -73,6 +77,10 @@ def select(
         best cells then get the estimator's full search.
     grid : lists of values for the estimator's options. `n_components` is 1 to 9 unless given, and
         `covariance_type="all"` stands for all the structures.
+
+    Returns
+    -------
+    A `Selection`, with the `best` fit and a `table` of all.
     """
     if not isinstance(estimator, Estimator):
         raise TypeError(f"select takes one of minorant's estimators, not {estimator!r}")
@@ -144,7 +152,8 @@ def _folds(
     table: Source, n_folds: int, rng: np.random.Generator
 ) -> Sequence[tuple[Source, Source]]:
     """Pairs of training and held-out rows."""
-    if not isinstance(n_folds, int) or not 2 <= n_folds <= table.total_weight / table.unit_weight:
+    n_rows = table.total_weight / table.unit_weight
+    if not isinstance(n_folds, Integral) or not 2 <= n_folds <= n_rows:
         raise ValueError(f"n_folds must be from 2 to the number of rows, not {n_folds!r}")
     return table.folds(n_folds, rng)
 

@@ -18,3 +18,5 @@ from .student_t import StudentT as StudentT
 from .von_mises import VonMises as VonMises
 from .weibull import Weibull as Weibull
 from .zero_inflated import ZeroInflated as ZeroInflated
+
+__all__: list[str]

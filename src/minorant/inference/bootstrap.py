@@ -9,9 +9,8 @@ from minorant.engine.loop import Settings, climb
 from minorant.engine.model import held, project, require
 from minorant.engine.progress import showing_progress
 from minorant.engine.result import AscentError
-from minorant.inference.surface import flatten
 from minorant.params.errors import ConvergenceWarning, warn
-from minorant.params.trees import Array, Params, leaves, overlay
+from minorant.params.trees import Array, Params, flatten, leaves, overlay
 
 
 def replicates(
@@ -21,6 +20,8 @@ def replicates(
     resample = require(model, "resample", 'kind="bootstrap"')
     align = getattr(model, "align", lambda fitted, reference: fitted)
     start, sound, failures = project(model, params), [], Counter[str]()
+    judge = getattr(model, "degeneracies", None) or (lambda *_: ())
+    is_regular = not judge(params, model.e_step(params, data)[0], data)  # else no refit would be
     with showing_progress() as progress:
         for done in range(n_boot):
             progress.count("Bootstrap", done, n_boot)
@@ -30,8 +31,8 @@ def replicates(
             except (AscentError, ArithmeticError, ValueError) as error:
                 failures[type(error).__name__] += 1
                 continue
-            if not fit.converged:
-                failures[fit.status] += 1
+            if not fit.converged or (is_regular and judge(fit.params, fit.stats, sample)):
+                failures["degenerate" if fit.converged else fit.status] += 1
                 continue
             aligned = _keeping_held(model, align(fit.params, params), fit.params)
             sound.append(flatten(overlay(params, aligned)))

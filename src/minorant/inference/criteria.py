@@ -4,10 +4,12 @@ import math
 
 
 def aic(loglik: float, n_parameters: int) -> float:
+    """Akaike's criterion."""
     return -2 * loglik + 2 * n_parameters
 
 
 def bic(loglik: float, n_parameters: int, n_rows: float) -> float:
+    """Schwarz's criterion."""
     return -2 * loglik + n_parameters * math.log(n_rows)
 
 

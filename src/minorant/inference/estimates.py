@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minorant.inference.information import listing
-from minorant.inference.surface import flatten
 from minorant.params.constraints import PositiveDefinite, Simplex
-from minorant.params.trees import Array, Params, from_leaves, leaves, name_of
+from minorant.params.trees import Array, Params, flatten, leaves, name_of, unflatten
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,6 +20,7 @@ _SOURCES = {
 
 
 def entry_names(params: Params) -> list[str]:
+    """The name of each entry, such as `means[1, 0]`, in the order of `flatten`."""
     return [name_of(p, i) for p, leaf in leaves(params).items() for i in np.ndindex(np.shape(leaf))]
 
 
@@ -46,20 +46,23 @@ class Inference:
 
     @property
     def names(self) -> list[str]:
+        """The name of each entry, such as `means[1, 0]`, in the order of `cov`."""
         return entry_names(self.params)
 
     @property
     def boundary(self) -> list[str]:
+        """The names of the entries whose maximum lies on a bound."""
         return self._named(self.on_boundary)
 
     @property
     def unidentified(self) -> list[str]:
+        """The names of the entries that the data does not determine."""
         return self._named(self.is_unidentified)
 
     @property
     def se(self) -> Params:
         """Standard errors, shaped like `params`."""
-        return self._shaped(self._errors)
+        return unflatten(self._errors, self.params)
 
     def confint(self, level: float = 0.95) -> tuple[Params, Params]:
         """Lower and upper limits, each shaped like `params`, which respect the constraints.
@@ -68,7 +71,7 @@ class Inference:
         scale for probabilities. Those of a bootstrap are percentiles.
         """
         lower, upper = self._limits(level)
-        return self._shaped(lower), self._shaped(upper)
+        return unflatten(lower, self.params), unflatten(upper, self.params)
 
     @property
     def table(self) -> "pd.DataFrame":
@@ -101,13 +104,6 @@ class Inference:
     def _named(self, mask: Array) -> list[str]:
         names = self.names
         return [names[i] for i in np.flatnonzero(mask & self._ranges()[2])]
-
-    def _shaped(self, entries: Array) -> Params:
-        shaped, start = {}, 0
-        for path, leaf in leaves(self.params).items():
-            shaped[path] = entries[start : start + np.size(leaf)].reshape(np.shape(leaf))[()]
-            start += np.size(leaf)
-        return from_leaves(shaped)
 
     def _ranges(self) -> list[Array]:
         """For each entry, its least and greatest value, and whether it is worth listing."""

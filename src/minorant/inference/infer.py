@@ -15,11 +15,7 @@ from minorant.engine.progress import showing_progress
 from minorant.engine.result import Result
 from minorant.engine.stationarity import evident_constraints
 from minorant.inference.bootstrap import replicates
-from minorant.inference.boundary import (
-    emptied,
-    has_vanishing_scale,
-    on_boundary,
-)
+from minorant.inference.boundary import emptied, has_vanishing_scale, on_boundary
 from minorant.inference.estimates import Inference, entry_names
 from minorant.inference.information import (
     Information,
@@ -29,11 +25,11 @@ from minorant.inference.information import (
     listing,
 )
 from minorant.inference.sandwich import sampling_weights, score_variance
-from minorant.inference.surface import Surface, flatten
+from minorant.inference.surface import Surface
 from minorant.params.constraints import Shares
 from minorant.params.errors import ConvergenceWarning, IdentifiabilityWarning, warn
 from minorant.params.layout import Layout
-from minorant.params.trees import Params, from_leaves, leaves, overlay
+from minorant.params.trees import Params, flatten, from_leaves, leaves, overlay
 
 _KINDS = ("observed", "sandwich", "bootstrap")
 _NEAR_MAXIMUM = 0.01  # of log-likelihood, which is a seventh of a standard error
@@ -66,6 +62,10 @@ def infer(
     sample_weight, fixed : those of the fit, as in `em`.
     random_state : a seed or a generator, for the bootstrap.
     verbose : as in `em`.
+
+    Returns
+    -------
+    An `Inference`, with `se`, `cov`, `confint()`, `table` and `rate`.
 
     Warns
     -----

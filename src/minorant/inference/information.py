@@ -32,6 +32,7 @@ class Information(NamedTuple):
 
 
 def information(surface: Surface, names: list[str], is_fixed_point: bool) -> Information:
+    """`names` are those of the entries, for an `UnexplainedSlope` to point to."""
     gradient, hessian = surface.derivatives()
     if (failed := ~np.isfinite(hessian)).any():
         broken = np.diag(failed) if failed.trace() else np.any(failed, axis=0)
@@ -94,6 +95,7 @@ def _culprits(surface: Surface, coordinates: Any, names: list[str]) -> str:
 
 
 def listing(names: list[str], most: int = 8) -> str:
+    """The first `most` names, and how many are left."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 

@@ -10,16 +10,11 @@ from minorant.engine.model import log_prior
 from minorant.engine.point import Point
 from minorant.params.cached import cached_property
 from minorant.params.layout import Layout
-from minorant.params.trees import Array, Params, leaves
+from minorant.params.trees import Array, Params, flatten
 
 _SHORT_STEP = 1e-3  # in widths
 _TOO_STEEP = 100.0  # a ratio of widths
 _LEAST_ULPS = 1e4  # in a step, so that a large offset does not round it away
-
-
-def flatten(params: Params) -> Array:
-    """All entries, end to end."""
-    return np.concatenate(list(leaves(params).values()), axis=None, dtype=float)
 
 
 class Surface:

@@ -9,8 +9,8 @@ import numpy as np
 from minorant.data.convert import as_weights
 from minorant.data.source import Column
 from minorant.data.table import Table
+from minorant.engine.climber import Climber
 from minorant.engine.decomposition import expectation, normalize
-from minorant.engine.fixed import Climber
 from minorant.engine.stationarity import acts_as_probabilities, safely
 from minorant.models.joint_degeneracy import degeneracies
 from minorant.params.constraints import Positive, Simplex

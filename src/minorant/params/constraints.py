@@ -52,6 +52,7 @@ class Constraint:
         return None
 
     def on_boundary(self, value: Array) -> Array:
+        """A mask of the entries that lie on a bound."""
         return (value <= self.lower) | (value >= self.upper)
 
     def straightened(self, value: Array) -> Array:
@@ -59,6 +60,7 @@ class Constraint:
         return value
 
     def unstraightened(self, image: Array) -> Array:
+        """The inverse of `straightened`."""
         return image
 
     def nearest(self, value: Array, /) -> Array:
@@ -74,9 +76,11 @@ class Elementwise(Constraint):
     """A constraint on each number by itself, removed by an increasing link function."""
 
     def link(self, value: Array) -> Array:
+        """From the set onto the real line."""
         raise NotImplementedError
 
     def inverse_link(self, free: Array) -> Array:
+        """From the real line onto the set."""
         raise NotImplementedError
 
     def slope(self, value: Array) -> Array:

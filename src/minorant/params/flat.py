@@ -6,13 +6,12 @@ keeps, declared or not: sums of 1, symmetry, ties and fixed entries.
 """
 
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
 
 from minorant.params.constraints import TOLERANCE, Constraint, Simplex
 from minorant.params.layout import UNDECLARED, constraints_of
-from minorant.params.trees import Array, Params, from_leaves, leaves
+from minorant.params.trees import Array, Params, from_leaves, leaf_at, leaves
 
 _REACH = 0.9  # the share of its distance from a bound that an entry may cover in one move
 
@@ -40,12 +39,8 @@ class Flat:
             self._lower[span], self._upper[span] = _bounds(values[path], constraint)
 
     def vector(self, params: Params) -> Array:
-        parts: list[Any] = []
-        for path, frame in self._frames.items():
-            leaf: Any = params
-            for key in path:
-                leaf = leaf[key]
-            parts.append(frame.straightened(leaf))
+        """The entries of `params`, each leaf straightened by its constraint."""
+        parts = [frame.straightened(leaf_at(params, path)) for path, frame in self._frames.items()]
         return np.concatenate(parts, axis=None, dtype=float)
 
     def tree(self, vector: Array) -> Params | None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minorant.params.constraints import Constraint, Real
-from minorant.params.trees import Array, Params, Path, from_leaves, leaves, name_of
+from minorant.params.trees import Array, Params, Path, from_leaves, leaf_at, leaves, name_of
 
 UNDECLARED = Real()
 
@@ -99,11 +99,16 @@ class Layout:
         self.size = ends[-1]
 
     def to_free(self, params: Params) -> Array:
+        """The (size,) coordinates of `params`."""
         return np.concatenate(
-            [chart.to_free(_leaf(params, path)) for path, chart in self.charts.items()]
+            [
+                chart.to_free(np.asarray(leaf_at(params, path), dtype=float))
+                for path, chart in self.charts.items()
+            ]
         )
 
     def from_free(self, free: Array) -> Params:
+        """The parameters at those coordinates."""
         # [()] turns an array with no axes back into a number.
         return from_leaves(
             {p: chart.from_free(free[self.slices[p]])[()] for p, chart in self.charts.items()}
@@ -113,13 +118,9 @@ class Layout:
         """Turn a gradient shaped like the parameters into one in the free vector."""
         return np.concatenate(
             [
-                chart.pull_back(free[self.slices[path]], _leaf(gradient, path))
+                chart.pull_back(
+                    free[self.slices[path]], np.asarray(leaf_at(gradient, path), dtype=float)
+                )
                 for path, chart in self.charts.items()
             ]
         )
-
-
-def _leaf(tree: Any, path: Path) -> Array:
-    for key in path:
-        tree = tree[key]
-    return np.asarray(tree, dtype=float)

@@ -21,14 +21,22 @@ def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     return function(tree, *others)
 
 
-def leaves(tree: Any, prefix: Path = ()) -> dict[Path, Any]:
+def leaves(tree: Mapping[Any, Any], prefix: Path = ()) -> dict[Path, Any]:
     """Each leaf under the keys that lead to it."""
-    if not isinstance(tree, Mapping):
-        return {prefix: tree}
     found: dict[Path, Any] = {}
     for key, branch in tree.items():
-        found |= leaves(branch, (*prefix, key))
+        if isinstance(branch, np.ndarray) or not isinstance(branch, Mapping):  # the first is quick
+            found[*prefix, key] = branch
+        else:
+            found |= leaves(branch, (*prefix, key))
     return found
+
+
+def leaf_at(tree: Any, path: Path) -> Any:
+    """The leaf to which those keys lead."""
+    for key in path:
+        tree = tree[key]
+    return tree
 
 
 def from_leaves(found: Mapping[Path, Any]) -> Params:
@@ -40,6 +48,20 @@ def from_leaves(found: Mapping[Path, Any]) -> Params:
             branch = branch.setdefault(parent, {})
         branch[key] = leaf
     return tree
+
+
+def flatten(tree: Params) -> Array:
+    """All entries, end to end."""
+    return np.concatenate(list(leaves(tree).values()), axis=None, dtype=float)
+
+
+def unflatten(entries: Array, like: Params) -> Params:
+    """The inverse of `flatten`, for a tree shaped as `like` is."""
+    found, start = {}, 0
+    for path, leaf in leaves(like).items():
+        found[path] = entries[start : start + np.size(leaf)].reshape(np.shape(leaf))[()]
+        start += np.size(leaf)
+    return from_leaves(found)
 
 
 def overlay(tree: Params, partial: Params) -> Params:

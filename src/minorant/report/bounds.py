@@ -9,7 +9,8 @@ from minorant.engine.bounds import named_q
 from minorant.engine.decomposition import JointTable
 from minorant.engine.fit import bind_at
 from minorant.engine.model import constraints
-from minorant.engine.stationarity import is_symmetric, safely
+from minorant.engine.moves import is_symmetric
+from minorant.engine.stationarity import safely
 from minorant.params.constraints import Constraint, Simplex
 from minorant.params.layout import constraints_of
 from minorant.params.trees import Array, Params, Path, from_leaves, leaves, name_of
