@@ -129,7 +129,7 @@ def _named_parts(given: Mapping[Any, Any], names: Sequence[Hashable]) -> dict[Ha
                     f"family= names column {name!r} twice: in {owners[name]!r} and {key!r}"
                 )
             owners[name] = key
-        used = list(dict.fromkeys([*own, *family.named_columns]))
+        used = named or list(dict.fromkeys([*own, *family.named_columns]))
         if absent := [name for name in used if name not in places]:
             raise ValueError(f"family= names the columns {absent}, but X has {list(names)}")
         if not used:

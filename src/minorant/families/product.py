@@ -200,15 +200,18 @@ class Product(Family):
     def locations(self, params: Params) -> Array:
         return np.hstack([family.locations(own) for _, family, _, own in self._with_params(params)])
 
+    def _in_drawing_order(self, params: Params) -> list[tuple[Hashable, Family, list[int], Params]]:
+        """Parts that take columns as given come last, when the others have supplied them."""
+        return sorted(self._with_params(params), key=lambda part: len(part[1].named_columns))
+
     def _fill(
         self, params: Params, block: Block, fill: Callable[[Family, Params, Block], Array]
     ) -> Array:
-        """Each part sees the cells filled so far. Those that take a column as given come last."""
+        """Each part sees the cells filled so far."""
         block = replace(block, values=block.values.copy())
-        for key in sorted(self.parts, key=lambda key: len(self.parts[key].family.named_columns)):
-            family, columns = self.parts[key]
+        for _, family, columns, own in self._in_drawing_order(params):
             if not (part := block.select(columns)).complete:
-                block.values[columns] = fill(family, self._own(params, key), part)
+                block.values[columns] = fill(family, own, part)
         return block.values
 
     def impute(self, params: Params, block: Block, resp: Array) -> Array:
@@ -222,15 +225,18 @@ class Product(Family):
         )
 
     def sample(self, params: Params, labels: Array, rng: np.random.Generator) -> Array:
-        def drawn(family: Family, own: Params, part: Block) -> Array:
-            if np.isnan(part.values).all():
-                return family.sample(own, labels, rng).T
-            return family.draw_missing(own, part, labels, rng)
-
-        n_rows, d = len(labels), 1 + max(max(part.columns) for part in self.parts.values())
-        columns = tuple(map(Column, range(d)))
-        blank = Block(np.full((d, n_rows), np.nan), np.ones(n_rows), range(n_rows), columns, False)
-        return self._fill(params, blank, drawn).T
+        (family, columns), *others = self.parts.values()
+        if not others and columns == sorted(columns):
+            return family.sample(params, labels, rng)
+        cells: dict[int, Array] = {}
+        for _, family, columns, own in self._in_drawing_order(params):
+            if 0 < len(family.named_columns) == len(cells.keys() & columns):
+                given = _block_of(family, [cells.get(j, np.nan * labels) for j in columns])
+                lines = family.draw_missing(own, given, labels, rng)
+            else:
+                lines = family.sample(own, labels, rng).T
+            cells.update(zip(columns, lines, strict=True))
+        return np.stack([cells[j] for j in sorted(cells)]).T
 
     def mean_responses(self, params: Params, block: Block) -> list[Array]:
         return [
@@ -276,3 +282,10 @@ class Product(Family):
 
     def notices(self) -> list[str]:
         return [*self.remarks, *(n for part in self.parts.values() for n in part.family.notices())]
+
+
+def _block_of(family: Family, lines: list[Array]) -> Block:
+    """A family that names all its columns has them in that order."""
+    names = [*family.modelled_columns, *family.named_columns]
+    columns = tuple(map(Column, names if family.modelled_columns else range(len(lines))))
+    return Block(np.array(lines), np.ones(len(lines[0])), range(len(lines[0])), columns, False)
