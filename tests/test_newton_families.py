@@ -317,3 +317,24 @@ def test_a_density_with_a_corner_reaches_its_maximum_in_few_passes():
 def test_bad_arguments_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         mn.Mixture(1, make()).fit([2.0, -1.0, 3.0])
+
+
+@pytest.mark.parametrize(
+    ("family", "limit"),
+    [
+        ("gamma", r"shape has reached 1e\+08"),
+        ("beta", r"alpha or beta has reached 1e\+08"),
+        ("von_mises", r"concentration has reached 1e\+08"),
+        ("weibull", r"shape has reached 1e\+04"),
+    ],
+)
+def test_a_shape_at_its_limit_is_reported(family, limit):
+    X = np.random.default_rng(0).normal(0.5, 1e-7, 100)
+    with pytest.warns(mn.DegeneracyWarning, match=f"too narrow for this family: its {limit}"):
+        assert not mn.Mixture(1, family).fit(X).converged_
+
+
+def test_degrees_of_freedom_at_their_limit_are_reported():
+    X = np.random.default_rng(0).standard_t(0.06, 300)
+    with pytest.warns(mn.DegeneracyWarning, match=r"its df has reached the limit of 0\.1"):
+        mn.Mixture(1, "student_t").fit(X)

@@ -104,6 +104,12 @@ class Columnwise(Family):
         """(C, d)."""
         return np.any([stats.at[e.name] > 0.999 * e.high for e in self.entries], axis=0)
 
+    @property
+    def _limit(self) -> str:
+        """What has stopped a component that `_has_collapsed`."""
+        capped = [entry for entry in self.entries if np.isfinite(entry.high)]
+        return f"its {' or '.join(e.word for e in capped)} has reached {capped[0].high:.0e}"
+
     def flaws(self, stats: Statistics, evidence: Evidence) -> list[Flaw]:
         if (spreads := self._spreads(stats)) is None:
             return []
@@ -115,7 +121,9 @@ class Columnwise(Family):
 
         collapsed = self._has_collapsed(stats).max(axis=1)
         evidence_in_features = evidence._replace(rows=rows)
-        return find_flaws(DIAGONAL, spreads, collapsed, evidence_in_features, stats.n_components)
+        flaws = find_flaws(DIAGONAL, spreads, collapsed, evidence_in_features, stats.n_components)
+        reason = f"has collapsed onto tied values, or is too narrow for this family: {self._limit}"
+        return [f._replace(reason=reason) if collapsed[f.component] else f for f in flaws]
 
     def locations(self, params: Params) -> Array:
         return np.hstack([e.constraint.link(params[e.name]) for e in self.entries])

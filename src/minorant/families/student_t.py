@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from minorant.data.source import Block, Column, Source
-from minorant.families.base import Family, Statistics
+from minorant.families.base import Evidence, Family, Flaw, Statistics
 from minorant.families.gaussian.family import Gaussian
 from minorant.families.gaussian.missing import Prepared
 from minorant.families.gaussian.redundancy import SetAside
@@ -204,10 +204,17 @@ class StudentT(Wrapper):
         own = self._if_free(lambda: self._local(stats).slope(np.log(df)[:, None])[:, 0] / df)
         return self.inner.expected_gradient(params, self._at_best_stretch(params, stats)[0]) | own
 
+    def flaws(self, stats: Statistics, evidence: Evidence) -> list[Flaw]:
+        reason = f"has tails too heavy for a t: its df has reached the limit of {_LEAST_DF:g}"
+        at_limit = np.flatnonzero(np.isclose(stats.at.get("df", []), _LEAST_DF))
+        return super().flaws(stats, evidence) + [Flaw(c, reason) for c in at_limit.tolist()]
+
     def sample(self, params: Params, labels: Array, rng: np.random.Generator) -> Array:
-        centres, df = params["means"][labels], self._df(params)[labels]
-        stretch = np.sqrt(df / rng.chisquare(df))[:, None]
-        return centres + (self.inner.sample(params, labels, rng) - centres) * stretch
+        means, df = params["means"], self._df(params).take(labels)
+        rows = self.inner.sample(params | {"means": np.zeros(means.shape)}, labels, rng)
+        rows *= np.sqrt(df / rng.chisquare(df))[:, None]
+        rows += means.take(labels, axis=0)
+        return rows
 
     def impute(self, params: Params, block: Block, resp: Array) -> Array:
         return self.inner.impute(params, block, resp)
