@@ -306,3 +306,11 @@ def test_the_bootstrap_records_values_as_the_data_does(scheme):
 def test_bad_input_is_refused(family, X, message):
     with pytest.raises(ValueError, match=message):
         mn.Mixture(1, family).fit(X)
+
+
+@pytest.mark.filterwarnings("ignore::minorant.DegeneracyWarning")
+def test_leaps_follow_a_weibull_along_a_power_law():
+    X = 1 + np.random.default_rng(1).pareto(1.5, 300)
+    start = {"weights": [0.9, 0.1], "shapes": [0.3, 1.5], "scales": [0.01, 2.0]}
+    result = mn.Mixture(2, fam.Truncated("weibull", 1)).fit(X, start=start).result_
+    assert result.n_passes < 600  # leaps in the entries themselves take 1,200

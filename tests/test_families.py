@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
 from decimal import Decimal
+from importlib import import_module
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from scipy.special import logsumexp
 import minorant as mn
 from minorant import families as fam
 from minorant.data.convert import as_table
+from minorant.data.distinct import group_cells
 from minorant.data.source import Column
 from minorant.data.table import Table
 from minorant.engine.point import Evaluator
@@ -390,6 +392,16 @@ def missing(request):
     return request.param
 
 
+@pytest.fixture(scope="module", autouse=True)
+def each_kernel_is_compiled_once():
+    """A second signature would double a user's wait for it."""
+    yield
+    names = "counts linear lookup negative_binomial stirling student_t sufficient tails weibull"
+    for module in names.split():
+        for name, kernel in vars(import_module(f"minorant.kernels.{module}")).items():
+            assert len(getattr(kernel, "signatures", ())) <= 1, name
+
+
 def assert_trees_close(ours, theirs, **tolerances):
     assert leaves(ours).keys() == leaves(theirs).keys()
     tree_map(lambda a, b: assert_allclose(a, b, **tolerances), ours, theirs)
@@ -709,3 +721,19 @@ def test_exponential_zeros_cannot_give_an_infinite_likelihood():
 def test_bad_trials_are_refused(trials, cells, message):
     with pytest.raises(ValueError, match=message):
         fam.Binomial(trials).bind(as_table(pd.DataFrame({"n": cells, "x": [1, 2]})))
+
+
+@pytest.mark.parametrize("values", [[-3, 0, 1, 7], [-1, 0, 1e-20], [0.5, 1.5], [2, 1e300], []])
+@pytest.mark.parametrize("gaps", [[], [np.nan]])
+def test_cells_are_grouped_as_by_sorting(values, gaps):
+    cells = np.random.default_rng(0).permutation(np.repeat([*values, *gaps], 9).astype(float))
+    distinct, places = group_cells(cells)
+    assert_array_equal(distinct, values)
+    assert_array_equal(np.append(distinct, np.nan)[places], cells)
+
+
+def test_a_level_of_probability_zero_is_never_drawn():
+    probs = [[[0, 0.3, 0, 0.7, 0]], [[0.1, 0, 0.2, 0, 0.7]]]
+    model = mn.Mixture.from_params({"weights": [0.5, 0.5], "probs": probs})
+    rows, classes = model.sample(2000, random_state=0)
+    assert [set(rows[classes == k, 0]) for k in (0, 1)] == [{1, 3}, {0, 2, 4}]

@@ -345,3 +345,16 @@ def test_a_level_that_the_fit_did_not_see_is_refused():
     model = mn.Mixture(1, fam.Regression("y ~ C(k)")).fit(X)
     with pytest.raises(ValueError, match=r"row 0: C\(k\) is 7, and the fit saw only 0, 1, 2"):
         model.predict_response(X.assign(k=7))
+
+
+@pytest.mark.parametrize("key", ["y", ("x", "y")])
+def test_sample_draws_the_predictors_that_another_family_describes(key):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(5, 1, 300), "z": rng.normal(size=300)})
+    X["y"] = 3 * X["x"] + rng.normal(0, 0.1, 300)
+    model = mn.Mixture(1, {("z", "x"): "gaussian", key: fam.Regression("y ~ x")}).fit(X)
+    x, _, y = model.sample(2000, random_state=0)[0].T
+    assert [x.mean(), x.std()] == pytest.approx([5, 1], abs=0.2)
+    assert (y - 3 * x).std() == pytest.approx(0.1, rel=0.2)
+    with pytest.raises(ValueError, match="pass them as given="):
+        mn.Mixture(1, {"z": "gaussian", key: fam.Regression("y ~ x + z")}).fit(X).sample()

@@ -1,6 +1,8 @@
 """Refusals that name the column, for families to call when they meet their data."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,13 +28,16 @@ def require_numbers(source: Source) -> None:
 
 
 def _least_numeric_levels(column: Column) -> Sequence[int]:
-    levels, codes = column.levels or (), []
-    for code, level in enumerate(levels):
-        try:
-            float(level)
-        except (TypeError, ValueError):
-            codes.append(code)
-    return codes or range(len(levels))
+    levels = column.levels or ()
+    return [code for code, level in enumerate(levels) if not is_number(level)] or range(len(levels))
+
+
+def is_number(level: Any) -> bool:
+    """Whether a level is a finite number, or spells one."""
+    try:
+        return math.isfinite(float(level))
+    except (TypeError, ValueError):
+        return False
 
 
 def first_row_holding(source: Source, j: int, values: Sequence[float]) -> tuple[int, float] | None:

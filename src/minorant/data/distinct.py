@@ -27,6 +27,20 @@ def group_rows(values: Array) -> tuple[Array, Array]:
     return order[opens], groups
 
 
+def group_cells(cells: Array) -> tuple[Array, Array]:
+    """The distinct values in sorted order, and each cell's place among them. NaN comes after."""
+    low, high = np.fmin.reduce(cells, initial=np.nan), np.fmax.reduce(cells, initial=np.nan)
+    if -len(cells) < low and high < len(cells):  # whole numbers can then be counted, not sorted
+        filled = np.fmin(cells, high + 1)
+        if ((places := filled.astype(np.intp)) == filled).all():
+            places -= int(low)
+            is_held = np.bincount(places) > 0
+            values = low + np.flatnonzero(is_held)
+            return values[values <= high], (np.cumsum(is_held) - 1).take(places)
+    values, places = np.unique(cells, return_inverse=True)
+    return values[~np.isnan(values)], places
+
+
 def merge_repeats(table: Table) -> Table:
     """The distinct rows in sorted order, each with the weight of all its copies; sequences stay."""
     if table.is_ordered:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minorant.data.checks import first_row_holding
+from minorant.data.checks import first_row_holding, is_number
 from minorant.data.source import Column, Source
 
 MAX_CODES = 7  # a whole-number column with no more values holds coded answers
@@ -86,19 +86,12 @@ def numbers_as_text(source: Source, j: int) -> str | None:
     odd = [
         code
         for code, level in enumerate(column.levels)
-        if not _is_number(level) and not (are_codes and _BRACKET.fullmatch(str(level)))
+        if not is_number(level) and not (are_codes and _BRACKET.fullmatch(str(level)))
     ]
     if found := first_row_holding(source, j, odd):
         row, code = found
         return f"row {row}, {column} holds {column.levels[int(code)]!r} among numbers"
     return None if are_codes else f"{column} holds numbers as text, such as {column.levels[0]!r}"
-
-
-def _is_number(level: Any) -> bool:
-    try:
-        return bool(np.isfinite(float(level)))
-    except (TypeError, ValueError):
-        return False
 
 
 def twin_levels(column: Column) -> str | None:

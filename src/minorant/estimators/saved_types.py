@@ -15,12 +15,13 @@ from minorant.estimators.gaussian_mixture import GaussianMixture
 from minorant.estimators.hmm import HMM
 from minorant.estimators.mixture import Mixture
 from minorant.estimators.state_space import StateSpace
-from minorant.families.censored.bounded import Extent
+from minorant.families.censored.extent import Extent
 from minorant.families.gaussian.family import Scales
 from minorant.families.gaussian.prior import ConjugatePrior, PseudoRows
 from minorant.families.gaussian.redundancy import Redundancy, SetAside
 from minorant.families.product import Part, Product
-from minorant.families.regression.responses import Events, Measurements, Successes
+from minorant.families.regression.discrete import Events, Successes
+from minorant.families.regression.measurements import Measurements
 from minorant.models.factor.model import FactorModel
 from minorant.models.hmm.chain import Chain, LogitChain
 from minorant.models.hmm.model import HiddenMarkovModel

@@ -5,7 +5,7 @@ from .binomial import Binomial as Binomial
 from .categorical import Categorical as Categorical
 from .censored.interval import Interval as Interval
 from .censored.truncated import Truncated as Truncated
-from .custom import Custom as Custom
+from .custom.family import Custom as Custom
 from .exponential import Exponential as Exponential
 from .gamma import Gamma as Gamma
 from .gaussian.family import Gaussian as Gaussian

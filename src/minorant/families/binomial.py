@@ -11,7 +11,7 @@ from minorant.data.checks import require_numbers, require_observed
 from minorant.data.source import Block, Column, Source
 from minorant.data.table import Table
 from minorant.families.base import Family, Outcomes
-from minorant.families.linear import Counts, as_counts, refuse_non_counts
+from minorant.families.counts import Counts, as_counts, refuse_non_counts
 from minorant.families.ratio import TwoOutcomes
 from minorant.families.trials import OutOfTrials
 from minorant.kernels.memory import aligned

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from minorant.data.checks import require_observed
+from minorant.data.distinct import group_cells
 from minorant.data.source import Block, Column, Source
 from minorant.data.table import Table
 from minorant.families.base import Family
@@ -38,7 +39,7 @@ class Categorical(Items):
         cells, weights, levels = np.full(shape, np.inf), np.zeros(shape), []
         for j, (column, (values, totals)) in enumerate(zip(source.columns, found, strict=True)):
             cells[j, : len(values)], weights[j, : len(values)] = values, totals
-            levels.append(tuple(_level(column, value) for value in values.tolist()))
+            levels.append(tuple(map(column.meaning, values.tolist())))
         return replace(self, overall=self._normalized(weights), cells=cells, levels=tuple(levels))
 
     def bind_params(self, params: Params) -> Family:
@@ -89,19 +90,13 @@ class Categorical(Items):
         ]
 
 
-def _level(column: Column, value: float) -> Any:
-    if column.levels:
-        return column.levels[int(value)]
-    return int(value) if value.is_integer() else value
-
-
 def _frequencies(source: Source) -> list[Frequencies]:
     def add_up(column: Column, values: Array, weights: Array) -> Frequencies:
-        seen = (weights > 0) & ~np.isnan(values)
-        distinct = np.unique(values := values[seen])
-        if len(distinct) > _MAX_LEVELS:
+        distinct, places = group_cells(values)
+        totals = np.bincount(places, weights)[: len(distinct)]
+        if np.count_nonzero(totals) > _MAX_LEVELS:
             raise ValueError(f"{column} has over {_MAX_LEVELS:,} levels, too many for a category")
-        return distinct, np.bincount(distinct.searchsorted(values), weights[seen])
+        return distinct[totals > 0], totals[totals > 0]
 
     def in_block(block: Block) -> list[Frequencies]:
         return [add_up(*pair, block.weights) for pair in zip(columns, block.values, strict=True)]

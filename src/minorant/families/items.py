@@ -112,14 +112,16 @@ class Items(RatioFamily):
         return Outcomes(np.empty((table.n_rows, 0)), ~np.isnan(table.values) @ np.log(self._sizes))
 
     def _guess(self, params: Params, block: Block, resp: Array) -> Array:
-        items = self.items(params).values()
-        return np.array([cells[(resp.T @ probs).argmax(axis=1)] for cells, probs in items])
+        guesses, missing = np.empty(block.values.shape), np.isnan(block.values)
+        for j, (cells, probs) in self.items(params).items():
+            rows = np.flatnonzero(missing[j])
+            guesses[j, rows] = cells[(resp.take(rows, axis=1).T @ probs).argmax(axis=1)]
+        return guesses
 
     def sample(self, params: Params, labels: Array, rng: np.random.Generator) -> Array:
-        rows = np.empty((len(labels), len(self.cells)))
-        items = self.items(params)
-        for k in np.unique(labels):
-            members = np.flatnonzero(labels == k)
-            for j, (cells, probs) in items.items():
-                rows[members, j] = rng.choice(cells, len(members), p=probs[k])
+        ends = self._rates(params).reshape(-1, self.cells.shape[1]).cumsum(axis=1)
+        starts = np.zeros(ends.shape)
+        starts[:, 1:] = ends[:, :-1] / ends[:, -1:]  # exactly 1 after the last possible level
+        rows = rng.random((len(labels), len(self.cells)))
+        lookup.draw(starts, self.cells, np.ascontiguousarray(labels, dtype=np.intp), rows)
         return rows

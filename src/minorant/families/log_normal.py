@@ -41,12 +41,13 @@ class LogNormal(Wrapper):
         return _log_table(table)
 
     def _outer_rows(self, rows: Array) -> Array:
-        return np.exp(rows)
+        return np.exp(rows, out=rows)
 
     def encode(self, block: Block) -> Logs:
         logs = _log_block(block)
         kept = self.inner.redundancy.kept_part(logs) if isinstance(self.inner, SetAside) else logs
-        return Logs(self.inner.encode(logs), np.nansum(kept.values, axis=0))
+        total = kept.values.sum(axis=0) if block.complete else np.nansum(kept.values, axis=0)
+        return Logs(self.inner.encode(logs), total)
 
     def log_density(self, prepared: Any, encoded: Logs, out: Array) -> Any:
         memo = self.inner.log_density(prepared, encoded.inner, out)
@@ -61,15 +62,19 @@ class LogNormal(Wrapper):
 
         Moving the means by half of that column's covariances moves m by just v/2.
         """
-        logs, missing = _log_block(block), np.isnan(block.values)
-        values, whole = np.where(missing, 0.0, block.values), np.ones((1, resp.shape[1]))
+        values, logs, owns = block.values.copy(), _log_block(block), []
         for k in range(len(resp)):
             own = take(params, [k])
             spread = own["covariances"][0] if "covariances" in own else np.diag(own["variances"][0])
-            for j in np.flatnonzero(missing.any(axis=1)):
-                moved = own | {"means": own["means"] + spread[j] / 2}
-                guesses = self.inner.impute(moved, logs, whole)[j, missing[j]]
-                values[j, missing[j]] += resp[k, missing[j]] * np.exp(guesses)
+            owns.append((own, spread))
+        for j, missing in enumerate(np.isnan(block.values)):
+            if len(rows := np.flatnonzero(missing)):
+                lacking = Table(logs.values.T[rows], block.columns).block()
+                values[j, rows], whole = 0.0, np.ones((1, len(lacking.weights)))
+                for shares, (own, spread) in zip(resp[:, rows], owns, strict=True):
+                    moved = own | {"means": own["means"] + spread[j] / 2}
+                    guesses = self.inner.impute(moved, lacking, whole)[j, : len(rows)]
+                    values[j, rows] += shares * np.exp(guesses)
         return values
 
     def draw_missing(

@@ -9,7 +9,8 @@ from minorant.data.checks import require_numbers, require_observed
 from minorant.data.source import Block, Source
 from minorant.data.table import Table
 from minorant.families.base import Family, Outcomes
-from minorant.families.linear import Counts, Linear, as_counts, masked_lines, refuse_non_counts
+from minorant.families.counts import Counts, as_counts, refuse_non_counts
+from minorant.families.linear import Linear, masked_lines
 from minorant.families.trials import Chances, OutOfTrials
 from minorant.kernels.memory import Scratch
 from minorant.params.constraints import Simplex

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from minorant.data.distinct import group_cells
 from minorant.data.source import Block, Source
 from minorant.data.table import Table
 from minorant.families.base import Outcomes, Statistics
 from minorant.families.columnwise import Entry, Stepped, per_cell
-from minorant.families.linear import refuse_non_counts
+from minorant.families.counts import refuse_non_counts
 from minorant.families.poisson import Poisson
 from minorant.families.ratio import off_zero
 from minorant.kernels import negative_binomial as kernels
@@ -37,8 +38,8 @@ class NegativeBinomial(Stepped):
 
     def encode(self, block: Block) -> Tallied:
         self._refuse(block)
-        distinct = (np.unique(line, return_inverse=True) for line in block.values)  # NaN is last
-        return [(counts[~np.isnan(counts)], codes.astype(np.uint32)) for counts, codes in distinct]
+        grouped = map(group_cells, block.values)
+        return [(counts, codes.astype(np.uint32)) for counts, codes in grouped]
 
     def prepare(self, params: Params) -> list[tuple[Array, Array]]:
         return list(zip(params["means"].T.copy(), params["sizes"].T.copy(), strict=True))

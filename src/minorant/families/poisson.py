@@ -8,7 +8,8 @@ from minorant.data.checks import require_numbers, require_observed
 from minorant.data.source import Block, Source
 from minorant.data.table import Table
 from minorant.families.base import Family, Outcomes
-from minorant.families.linear import Counts, as_counts, log_slopes, masked_lines, refuse_non_counts
+from minorant.families.counts import Counts, as_counts, refuse_non_counts
+from minorant.families.linear import log_slopes, masked_lines
 from minorant.families.rated import Rated, Terms
 from minorant.families.ratio import off_zero
 from minorant.params.trees import Array, Params

@@ -122,7 +122,7 @@ class RatioFamily(Family):
 
     @abstractmethod
     def _guess(self, params: Params, block: Block, resp: Array) -> Array:
-        """(d, B): what `impute` would put in each cell."""
+        """(d, B): what `impute` puts in each cell that is missing."""
 
     def impute(self, params: Params, block: Block, resp: Array) -> Array:
         return np.where(np.isnan(block.values), self._guess(params, block, resp), block.values)

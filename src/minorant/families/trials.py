@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from minorant.data.source import Block, Source
-from minorant.families.linear import Counts, log_slopes
+from minorant.families.counts import Counts
+from minorant.families.linear import log_slopes
 from minorant.families.ratio import RatioFamily, off_zero
 from minorant.params.trees import Array, Params
 

@@ -42,7 +42,10 @@ class VonMises(Sufficient):
         return angles - 2 * np.pi * np.round((angles - middle) / (2 * np.pi))
 
     def _functions(self, values: Array) -> list[Array]:
-        return [np.cos(values), np.sin(values)]
+        """One tangent takes a fraction of the time of a sine and a cosine."""
+        tangents = np.tan(values / 2)
+        doubled = 2 / (1 + tangents**2)
+        return [doubled - 1, doubled * tangents]
 
     def _terms(self, *entries: Array) -> list[Array]:
         means, kappa = entries

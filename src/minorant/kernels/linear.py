@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from minorant.kernels.elementary import log
 from minorant.kernels.jit import kernel
-from minorant.kernels.masks import LOG_ZERO, or_impossible
-from minorant.kernels.simd import MEDIUM, NARROW, load, maximum, splat, store, total
-
-_TINY = 1e-280  # its ratios to counts are normal numbers
+from minorant.kernels.masks import is_seen, or_impossible, or_zero
+from minorant.kernels.simd import MEDIUM, NARROW, load, splat, store, total
 
 
 @kernel
@@ -65,30 +62,10 @@ def weighted_sums(lines: np.ndarray, resp: np.ndarray, sums: np.ndarray) -> None
 
 
 @kernel
-def less_deviance(
-    counts: np.ndarray,
-    exposure: np.ndarray,
-    rates: np.ndarray,
-    offsets: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """out (C, B) = `offsets` − Σ (x·log(x/μ) − x + μ), over x in `counts`, with μ = rate·exposure.
-
-    `rates` is (C, m), and each line of `exposure` serves an equal run of the m lines of counts.
-    With u = x/μ, a term is x·log u − μ·(u − 1). That is stationary in u, so the rounding of u
-    cancels, and the error is that of x − μ however large x is.
-    """
-    n_components, m = rates.shape
-    run = m // len(exposure)
-    for k in range(n_components):
-        for row in range(0, counts.shape[1], MEDIUM):
-            store(out, (k, row), load(offsets, (row,), MEDIUM))
-        for j in range(m):
-            rate, line = rates[k, j], j // run
-            penalty = 0.0 if rate > 0 else LOG_ZERO
-            for row in range(0, counts.shape[1], MEDIUM):
-                x = load(counts, (j, row), MEDIUM)
-                mean = load(exposure, (line, row), MEDIUM) * rate
-                ratio = maximum(x / maximum(mean, _TINY), _TINY)
-                term = mean * (ratio - 1.0) + x * (penalty - log(ratio))
-                store(out, (k, row), or_impossible(load(out, (k, row), MEDIUM) + term))
+def mask_cells(values: np.ndarray, lines: np.ndarray) -> None:
+    """`lines` (2d, B) gets `values` (d, B) with 0 for NaN, and then 1 for each cell that is not."""
+    for j in range(len(values)):
+        for row in range(0, values.shape[1], MEDIUM):
+            value = load(values, (j, row), MEDIUM)
+            store(lines, (j, row), or_zero(value))
+            store(lines, (len(values) + j, row), is_seen(value))

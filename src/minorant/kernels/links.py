@@ -1,7 +1,8 @@
 """From linear predictors to log-densities, and to the residuals and weights of a Newton step.
 
 `predictors` (C, B) is overwritten with the log-densities. `y`, `sizes` and `constants` are (B,),
-and all three are 0 in a row with no response. `residuals` and `variances` are (C, B).
+and all three are 0 in a row with no response. `terms` (2, C, B) gets the response's residuals
+and its variances.
 """
 
 import math
@@ -23,7 +24,7 @@ def normal_terms(
     noise: np.ndarray,
     residuals: np.ndarray,
 ) -> None:
-    """`noise` (C,) holds the variances, and `sizes` is 1 for a response."""
+    """`noise` (C,) holds the variances, `sizes` is 1 for a response, and `residuals` is (C, B)."""
     for k in range(len(predictors)):
         constant, half_precision = -0.5 * math.log(2 * math.pi * noise[k]), 0.5 / noise[k]
         for row in range(0, len(y), MEDIUM):
@@ -39,16 +40,15 @@ def poisson_terms(
     y: np.ndarray,
     sizes: np.ndarray,
     constants: np.ndarray,
-    residuals: np.ndarray,
-    variances: np.ndarray,
+    terms: np.ndarray,
 ) -> None:
     """The log link. `sizes` is 1 for a response."""
     for k in range(len(predictors)):
         for row in range(0, len(y), MEDIUM):
             eta = 0.0 - maximum(-_LARGEST, 0.0 - load(predictors, (k, row), MEDIUM))
             count, mean = load(y, (row,), MEDIUM), exp(eta) * load(sizes, (row,), MEDIUM)
-            store(residuals, (k, row), count - mean)
-            store(variances, (k, row), mean)
+            store(terms, (0, k, row), count - mean)
+            store(terms, (1, k, row), mean)
             store(predictors, (k, row), count * eta - mean + load(constants, (row,), MEDIUM))
 
 
@@ -58,8 +58,7 @@ def binomial_terms(
     y: np.ndarray,
     sizes: np.ndarray,
     constants: np.ndarray,
-    residuals: np.ndarray,
-    variances: np.ndarray,
+    terms: np.ndarray,
 ) -> None:
     """The logit link. `sizes` holds the trials. Successes and failures are treated alike."""
     for k in range(len(predictors)):
@@ -71,8 +70,8 @@ def binomial_terms(
             odds_for, odds_against = exp(0.0 - below), exp(0.0 - above)
             mass = odds_for + odds_against
             chance, rest = odds_for / mass, odds_against / mass
-            store(residuals, (k, row), successes * rest - failures * chance)
-            store(variances, (k, row), trials * chance * rest)
+            store(terms, (0, k, row), successes * rest - failures * chance)
+            store(terms, (1, k, row), trials * chance * rest)
             loss = successes * below + failures * above + trials * log(mass)
             store(predictors, (k, row), load(constants, (row,), MEDIUM) - loss)
 

@@ -15,6 +15,29 @@ LANES = MEDIUM
 RUN = WIDE  # rows; it divides B
 _TILE = 4  # rows, and components, that are turned at a time
 
+Corner = tuple[int, int]
+
+
+@kernel
+def _last_up_to(rising: np.ndarray, line: int, size: int, value: float) -> int:
+    """The last of a line's first `size` places that does not exceed `value`, or else 0."""
+    place = 0
+    while size > 1:
+        place += (size >> 1) * (rising[line, place + (size >> 1)] <= value)
+        size -= size >> 1
+    return place
+
+
+@kernel
+def _turn(source: np.ndarray, at: Corner, target: np.ndarray, to: Corner) -> None:
+    """Copy a tile, with its lines as columns. An array's last line stands for those beyond it."""
+    (i, j), last = at, len(source) - 1
+    a, b = load(source, (i, j), _TILE), load(source, (min(i + 1, last), j), _TILE)
+    c = load(source, (min(i + 2, last), j), _TILE)
+    columns = transposed(a, b, c, load(source, (min(i + 3, last), j), _TILE))
+    for line in range(_TILE - 1, -1, -1):  # so that the last line's own cells are written last
+        store(target, (min(to[0] + line, len(target) - 1), to[1]), columns[line])
+
 
 @kernel
 def pack(
@@ -46,10 +69,7 @@ def pack(
                 digits[row] = guess if x[j, row] == least + guess else digits[row]
         else:
             for row in range(x.shape[1]):
-                digit, span = 0, size
-                while span > 1:
-                    digit += (span >> 1) * (cells[j, digit + (span >> 1)] <= x[j, row])
-                    span -= span >> 1
+                digit = _last_up_to(cells, j, size, x[j, row])
                 digits[row] = digit if x[j, row] == cells[j, digit] else digits[row]
         for row in range(x.shape[1]):
             n_unknown += digits[row] < 0
@@ -75,7 +95,6 @@ def look_up(
         for e in range(len(pairs)):
             joined = load(table, (pairs[e, 0], 0), LANES) + load(table, (pairs[e, 1], 0), LANES)
             store(table, (1 + m + e, 0), joined)
-        last = first + width - 1
         for row in range(0, n_rows, _TILE):
             for i in range(0, _TILE, 2):
                 even = odd = splat(0.0, LANES)
@@ -85,17 +104,7 @@ def look_up(
                 store(table, (turned + i, 0), even)
                 store(table, (turned + i + 1, 0), odd)
             for k in range(0, width, _TILE):
-                a, b, c, d = transposed(
-                    load(table, (turned, k), _TILE),
-                    load(table, (turned + 1, k), _TILE),
-                    load(table, (turned + 2, k), _TILE),
-                    load(table, (turned + 3, k), _TILE),
-                )
-                # The padding lands on the last component, whose own line comes after it.
-                store(out, (min(first + k + 3, last), row), d)
-                store(out, (min(first + k + 2, last), row), c)
-                store(out, (min(first + k + 1, last), row), b)
-                store(out, (first + k, row), a)
+                _turn(table, (turned, k), out, (first + k, row))
 
 
 @kernel
@@ -110,20 +119,10 @@ def tally(
         width = min(LANES, n_components - first)
         for line in range(turned + RUN):
             store(table, (line, 0), splat(0.0, LANES))
-        last = first + width - 1
         for start in range(0, n_rows, RUN):
             for k in range(0, width, _TILE):
                 for i in range(0, RUN, _TILE):
-                    a, b, c, d = transposed(
-                        load(resp, (first + k, start + i), _TILE),
-                        load(resp, (min(first + k + 1, last), start + i), _TILE),
-                        load(resp, (min(first + k + 2, last), start + i), _TILE),
-                        load(resp, (min(first + k + 3, last), start + i), _TILE),
-                    )
-                    store(table, (turned + i, k), a)
-                    store(table, (turned + i + 1, k), b)
-                    store(table, (turned + i + 2, k), c)
-                    store(table, (turned + i + 3, k), d)
+                    _turn(resp, (first + k, start + i), table, (turned + i, k))
             for i in range(RUN):
                 share = load(table, (turned + i, 0), LANES)
                 for g in range(n_groups):
@@ -137,3 +136,15 @@ def tally(
         for k in range(width):
             for line in range(m):
                 sums[first + k, line] = table[1 + line, k]
+
+
+@kernel
+def draw(starts: np.ndarray, cells: np.ndarray, labels: np.ndarray, rows: np.ndarray) -> None:
+    """Turn uniform `rows` (n, d) into the `cells` (d, L) on which they fall.
+
+    `starts` (K·d, L) holds, for each component and item, the probability of the levels before each.
+    """
+    d, n_levels = cells.shape
+    for i in range(len(rows)):
+        for j in range(d):
+            rows[i, j] = cells[j, _last_up_to(starts, labels[i] * d + j, n_levels, rows[i, j])]

@@ -17,31 +17,21 @@ from minorant.data.source import Block, Column, Source
 from minorant.data.table import Table
 from minorant.families.base import Evidence, Family, Flaw, Statistics
 from minorant.families.censored.chart import Chart
+from minorant.families.censored.extent import Extent
 from minorant.families.censored.laws import Law, law_of
 from minorant.families.choice import as_family
-from minorant.families.gaussian.degeneracy import find_flaws, variance_floor
+from minorant.families.counts import refuse_non_counts
+from minorant.families.gaussian.degeneracy import find_flaws
 from minorant.families.gaussian.forms import DIAGONAL
-from minorant.families.linear import refuse_non_counts
 from minorant.families.newton import Quadratic
 from minorant.families.wrapper import Wrapper
 from minorant.kernels import tails
 from minorant.params.cached import cached_property
 from minorant.params.trees import Array, Params
 
-_BEYOND = 0.25  # of the data's spread: where a start puts a value past its only bound
-_WIDEST = 300.0  # of the data's spread: the largest scale
 _FARTHEST = 100.0  # scales outside the window, where a component has become an exponential tail
 _LEAST_INFORMATION = 0.01  # with less, a standard error exceeds 10 in the chart's coordinates
 _LOGITS = np.linspace(-40, 40, 161)  # the trapezoid rule on these gives a mean from quantiles
-
-
-class Extent(NamedTuple):
-    """Where the data lies, as positions, and the range of the last column of `theta`."""
-
-    centre: float = 0.0
-    spread: float = 1.0
-    floor: float = -math.inf
-    ceiling: float = math.inf
 
 
 class Cells(NamedTuple):
@@ -98,45 +88,17 @@ class Bounded(Wrapper):
     def _lines(self, table: Table) -> Array:
         return self._law.lines(*self._bounds(table.values.T.astype(float), table.columns))
 
-    def _ends(self, lines: Array) -> Array:
-        """(2, n) positions, with NaN for those that are infinite or stand for a time of 0."""
-        is_finite = np.isfinite(lines[:2]) & (lines[3] < 689)
-        return np.where(is_finite, self._law.position(lines[:2]), np.nan)
+    def _checked_lines(self, block: Block) -> Array:
+        self._refuse(block)
+        return self._law.lines(*self._bounds(block.values, block.columns))
 
     def bind(self, source: Source) -> Self:
         require_numbers(source)
-        law, extent = self._law, self._extent_of(source)
+        law, extent = self._law, Extent.of(self._law, source, self._checked_lines)
         positions = extent.centre + extent.spread * np.array([[-1.0], [1.0]])
         values = np.ceil(np.exp(positions)) if law.is_discrete else law.value(positions)
         inner = as_family(self.base).bind(Table(values, source.columns[:1]))
         return replace(self, base=as_family(self.base), inner=inner, extent=extent)
-
-    def _extent_of(self, source: Source) -> Extent:
-        def extremes(block: Block) -> Array:
-            ends = self._ends(self.encode(block).lines)
-            return np.array([np.fmin.reduce(ends, None), np.fmax.reduce(ends, None)])
-
-        law, preview = self._law, source.preview
-        low, high = source.blocks(8192, extremes).reduce(
-            np.array, lambda a, b: np.array([np.fmin(a[0], b[0]), np.fmax(a[1], b[1])])
-        )
-        where = " and ".join(map(str, source.columns))
-        if np.isnan(low):
-            raise ValueError(f"{where} has no value: every cell is missing or tells nothing")
-        if not law.has_scale:
-            floor = -math.inf if law.is_discrete else low - math.log(1e3)
-            return Extent((low + high) / 2, max((high - low) / 4, 0.5), floor)
-        if low == high:
-            raise ValueError(f"{where} holds only one number, which cannot determine a spread")
-        # The extremes make sure of some spread, and count for next to nothing.
-        weights = np.append(np.tile(preview.row_weights, 2), [1e-9 * preview.total_weight] * 2)
-        lines = self._lines(preview)
-        ends = Table(np.append(self._ends(lines), [low, high])[:, None], (Column(0),), weights)
-        centre, spread = float(ends.profile.mean[0]), math.sqrt(ends.profile.variance[0])
-        # Only exact values can make the likelihood unbounded.
-        floor = math.sqrt(variance_floor(ends)[0]) * (1.0 if (lines[2] == 0).any() else 0.01)
-        scales = np.clip([floor, _WIDEST * spread], *law.scale_range)
-        return Extent(centre, spread, *np.log(scales).tolist())
 
     def bind_params(self, params: Params) -> Self:
         base = as_family(self.base)
@@ -145,25 +107,20 @@ class Bounded(Wrapper):
             raise ValueError(f"{type(self).__name__} is for one variable, but the entries have {d}")
         return replace(self, base=base, inner=inner)
 
+    @property
+    def constraints(self) -> Params:
+        return self.inner.constraints | self._law.constraints
+
     def with_prior(self, prior: Any, n_components: int) -> Family:
         return Family.with_prior(self, prior, n_components)
 
-    def _positions(self, lines: Array) -> tuple[Array, Array]:
-        """A rough position for each row, or NaN if it is missing, and the variance about it."""
-        (low, high), reach = self._ends(lines), _BEYOND * self.extent.spread
-        is_open = np.isnan(low + high)
-        positions = np.where(is_open, np.fmax(low + reach, high - reach), (low + high) / 2)
-        positions[np.isnan(positions) & (lines[2] == 0)] = self.extent.floor
-        return positions, np.where(is_open, reach**2, (high - low) ** 2 / 12)
-
     def features(self, table: Table) -> Array:
-        return self._positions(self._lines(table))[0][:, None]
+        return self.extent.positions(self._law, self._lines(table))[0][:, None]
 
     def encode(self, block: Block) -> Cells:
-        self._refuse(block)
-        lines = self._law.lines(*self._bounds(block.values, block.columns))
-        positions, variances = self._positions(lines)
-        offsets, widths = positions - self.extent.centre, np.nan_to_num(lines[2], posinf=0.0)
+        lines = self._checked_lines(block)
+        positions, variances = self.extent.positions(self._law, lines)
+        offsets, widths = positions - self.extent.centre, np.where(lines[2] < np.inf, lines[2], 0.0)
         summands = np.array([np.ones(len(offsets)), offsets, offsets**2 + variances, widths])
         return Cells(lines, np.where(np.isnan(positions), 0.0, summands))
 

@@ -4,6 +4,7 @@
 """
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,10 +19,24 @@ from minorant.families.log_normal import LogNormal
 from minorant.families.poisson import Poisson
 from minorant.families.weibull import Weibull
 from minorant.kernels import tails
+from minorant.params.constraints import Positive
 from minorant.params.trees import Array, Params
 
 _LARGEST_LOG = 690.0
 _SHAPED = MAX_SHAPE**-0.5, 30.0  # beyond these scales of t, 'shapes' or 'scales' lose their digits
+
+
+@dataclass(frozen=True)
+class _Raised(Positive):
+    """Numbers above 0 that are extrapolated in a power of themselves."""
+
+    power: float
+
+    def straightened(self, value: Array) -> Array:
+        return value**self.power
+
+    def unstraightened(self, image: Array) -> Array:
+        return image ** (1 / self.power)
 
 
 class Law(NamedTuple):
@@ -43,6 +58,16 @@ class Law(NamedTuple):
     @property
     def is_discrete(self) -> bool:
         return self.code == tails.POISSON
+
+    @property
+    def constraints(self) -> Params:
+        """Those that replace the base's.
+
+        Along a Weibull's tail the log of its scale, which may pass −100, moves with 1/shape. A
+        high root is nearly a log, and keeps the bound at 0.
+        """
+        is_weibull = self.code == tails.GUMBEL and self.has_scale
+        return {"shapes": _Raised(-1), "scales": _Raised(1 / 256)} if is_weibull else {}
 
     @property
     def _inverse(self) -> Array:
@@ -102,6 +127,11 @@ class Law(NamedTuple):
             lines[:3] = np.log(lower), np.log(upper), np.log1p((upper - lower) / lower)
         lines[3] = np.where(is_exact, -lines[0], 0.0)
         return lines
+
+    def ends(self, lines: Array) -> Array:
+        """(2, n) positions, with NaN for those that are infinite or stand for a time of 0."""
+        is_finite = np.isfinite(lines[:2]) & (lines[3] < _LARGEST_LOG - 1)
+        return np.where(is_finite, self.position(lines[:2]), np.nan)
 
     def shapes(self, theta: Array) -> Array:
         """The components as the kernels take them."""

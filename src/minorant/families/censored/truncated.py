@@ -13,6 +13,8 @@ from minorant.families.base import Outcomes
 from minorant.families.censored.bounded import Bounded
 from minorant.params.trees import Array, Params
 
+_ATTEMPTS = 30  # draws of the base, which together take less time than one inversion
+
 
 @dataclass(frozen=True, eq=False)
 class Truncated(Bounded):
@@ -61,9 +63,13 @@ class Truncated(Bounded):
         return "has run away beyond the truncation, where the data cannot place it"
 
     def sample(self, params: Params, labels: Array, rng: np.random.Generator) -> Array:
-        """The base's draws, with those outside the window replaced by the slower inversion."""
-        drawn = self.inner.sample(params, labels, rng)
-        strays = np.flatnonzero(drawn != drawn.clip(*self._window))
+        """The base's draws. Those that keep missing the window come from the slower inversion."""
+        drawn, strays = np.empty((len(labels), 1)), np.arange(len(labels))
+        for _ in range(_ATTEMPTS):
+            drawn[strays] = tried = self.inner.sample(params, labels[strays], rng)
+            strays = strays[(tried != tried.clip(*self._window))[:, 0]]
+            if not len(strays):
+                return drawn
         shapes = self.prepare(params).shapes[labels[strays]]
         drawn[strays, 0] = self._quantiles(shapes, rng.logistic(size=len(strays)))
         return drawn

@@ -14,10 +14,19 @@ from minorant.data.source import Block, Column, Source
 from minorant.data.table import Table
 from minorant.families.base import Evidence, Family, Flaw, Statistics
 from minorant.families.binomial import Binomial
-from minorant.families.linear import Linear, refuse_non_counts
-from minorant.families.regression.responses import RESPONSES, Cells, Response
+from minorant.families.counts import refuse_non_counts
+from minorant.families.linear import Linear
+from minorant.families.regression.discrete import Events, Successes
+from minorant.families.regression.measurements import Measurements
+from minorant.families.regression.response import Cells, Response
 from minorant.params.coefficients import Coefficients
 from minorant.params.trees import Array, Params, take
+
+RESPONSES: dict[str, Response] = {
+    "gaussian": Measurements(),
+    "poisson": Events(),
+    "binomial": Successes(),
+}
 
 
 @dataclass(frozen=True, eq=False)

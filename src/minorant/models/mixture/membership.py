@@ -9,6 +9,7 @@ import numpy as np
 from minorant.data.design import Design, main_effects
 from minorant.data.source import Block, Source
 from minorant.families.base import Statistics
+from minorant.families.ratio import log_of
 from minorant.kernels.memory import Scratch
 from minorant.models.logit import Logit
 from minorant.params.constraints import Shares, Simplex
@@ -181,10 +182,7 @@ class LogitMembership(Membership):
 
 
 def log_weights(params: Params) -> Array:
-    if params["weights"].all():
-        return np.log(params["weights"])
-    with np.errstate(divide="ignore"):
-        return np.log(params["weights"])
+    return log_of(params["weights"])
 
 
 def _shares(counts: Array, n_components: int) -> Array:

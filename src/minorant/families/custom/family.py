@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from itertools import combinations
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,15 +9,14 @@ import numpy as np
 from minorant.data.source import Block, Source
 from minorant.families.base import Statistics
 from minorant.families.columnwise import Entry, Stepped, per_cell
-from minorant.families.density import Density, from_scipy, is_scipys
+from minorant.families.custom.density import Density, from_scipy, is_scipys
+from minorant.families.custom.differences import differences
 from minorant.families.newton import Quadratic
 from minorant.params.cached import cached_property
 from minorant.params.constraints import Elementwise, Positive, Real
 from minorant.params.trees import Array, Params, take
 
 _N_KNOTS = 32
-_STEP = 3e-5  # of a difference, in units
-_NARROW = 200.0  # a component this much narrower than a unit needs steps of its own
 _RANGE = 1e6  # a positive entry stays within this factor of its value for all the data
 _SMOOTHING = 1e-3  # of a start's weight is spread over all knots
 _START_STEPS, _START_GAIN = 40, 1e-3  # a start is good once a step would gain a cell so little
@@ -145,7 +143,7 @@ class Custom(Stepped):
         own = {name: params[name][..., None] for name in self._density.start}
         with np.errstate(all="ignore"):
             logs = self._density.log_prob(values, **own)
-        return np.where(np.isnan(logs), -np.inf, logs)
+        return np.fmax(logs, -np.inf)  # which takes the place of NaN
 
     def encode(self, block: Block) -> Cells:
         self._refuse(block)
@@ -212,31 +210,17 @@ class Custom(Stepped):
 
     def _differences(self, params: Params, values: Array, weights: Array, logs: Array) -> Params:
         """Q, its gradient and its Hessian, for cells with `weights` and `logs` (C, d, B)."""
-        free, seen, counts = self._free(params), weights.sum(axis=-1), weights > 0
-        axes = np.eye(free.shape[-1])
+        free, counts = self._free(params), weights > 0
+        is_usable = counts & np.isfinite(logs)
 
         def rise(move: Array) -> Array:
             moved = self._log_probs(self._from_free(free + move), values)
             with np.errstate(invalid="ignore"):
-                return (weights * (moved - logs)).sum(axis=-1, where=counts & np.isfinite(logs))
+                return np.vecdot(weights, np.where(is_usable, moved - logs, 0.0))
 
-        steps = np.full(free.shape, _STEP)
-        for attempts_left in 2, 1, 0:
-            ups, downs = (np.stack([rise(s * steps * a) for a in axes], axis=-1) for s in (1, -1))
-            excess = np.sqrt(per_cell(abs(ups + downs), seen[..., None])) / _STEP
-            if not attempts_left or not (excess > _NARROW).any():
-                break
-            steps = steps / np.where(excess > _NARROW, np.minimum(excess, 1e6), 1.0)
-        bends = (ups + downs)[..., None] * axes
-        for i, j in combinations(range(len(axes)), 2):
-            move = steps * (axes[i] + axes[j])
-            both = rise(move) + rise(-move) - bends[..., i, i] - bends[..., j, j]
-            bends[..., i, j] = bends[..., j, i] = both / 2
-        return {
-            "value": (weights * np.where(counts, logs, 0.0)).sum(axis=-1),
-            "gradient": (ups - downs) / (2 * steps),
-            "hessian": bends / (steps[..., None] * steps[..., None, :]),
-        }
+        gradient, hessian = differences(rise, free.shape, weights.sum(axis=-1))
+        value = np.vecdot(weights, np.where(counts, logs, 0.0))
+        return {"value": value, "gradient": gradient, "hessian": hessian}
 
     def _fit_knots(self, weights: Array) -> Params:
         """The entries that best fit the knots with `weights` (C, d, knots)."""
@@ -270,6 +254,10 @@ class Custom(Stepped):
         usual = _variance_like(self._log_probs(self.blank(1), self.knots).mean(axis=-1))
         is_narrow = _variance_like(_mean_logs(stats)) < _COLLAPSED * usual
         return is_narrow & (np.minimum(free - low, high - free) < 1e-3).any(axis=-1)
+
+    @property
+    def _limit(self) -> str:
+        return "a parameter has reached the end of its range"
 
     def _call(self, name: str, feature: str, params: Params, *arguments: Any) -> Array:
         if (function := getattr(self._density, name)) is None:

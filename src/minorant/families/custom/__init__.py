@@ -1,0 +1,1 @@
+"""A family from a log-density alone: `Custom`."""
