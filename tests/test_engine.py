@@ -67,7 +67,9 @@ def test_a_converged_fit_and_its_trace(model):
     assert result.trace.loglik[-1] == result.loglik == loglik_at(result.params)
     assert result.trace.loglik[0] == loglik_at(DEATHS_START)
     assert len(result.trace.loglik) == result.n_iter + 1
-    assert np.diff(result.trace.loglik).min() > -1e-11
+    gains = np.diff(result.trace.loglik)
+    assert gains[result.trace.accelerated[1:]].min() >= 0
+    assert gains.min() > 100 * np.finfo(float).eps * result.loglik  # a plain step has its rounding
 
 
 @pytest.mark.parametrize("accelerate", [True, False])

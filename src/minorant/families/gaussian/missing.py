@@ -87,6 +87,7 @@ class Patterns(NamedTuple):
     hole_starts: Array
 
 
+@dataclass(init=False, eq=False)  # so that a source can count the bytes that it keeps
 class CorrelatedGaps:
     """Under full covariances. The sums are those expected of complete rows."""
 
