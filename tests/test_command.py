@@ -429,6 +429,7 @@ def test_a_closed_pipe_ends_the_command_quietly(penguins):
 def test_factors_are_chosen_scored_and_saved(tmp_path):
     outputs = ["--scores", tmp_path / "scores.csv", "--save", tmp_path / "model.json"]
     done = command("factors", DATA / "holzinger.csv", "-k", "2:3", "--json", *outputs)
+    assert "The best K, 3, is the largest" in done.stderr
     expected = CASES["factor_analysis_holzinger_k3"]["loglik"]
     assert json.loads(done.stdout)["loglik"] == pytest.approx(expected, abs=1e-3)
     factors = mn.load(tmp_path / "model.json").transform(load("holzinger"))

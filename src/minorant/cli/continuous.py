@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from minorant.cli import applying, inputs, targets, writing
-from minorant.cli.fitting import json_of
+from minorant.cli.fitting import choose, json_of
 from minorant.cli.outcome import Voice
-from minorant.estimators.selection import select
 from minorant.estimators.sequential import Sequential
 
 
@@ -19,7 +18,7 @@ def run(model: Any, options: Mapping[str, Any], layout: Mapping[str, Any], voice
     roles = inputs.Roles(options["columns"], [], None, None, *aids, is_series)
     dataset = inputs.load(path, roles, layout, voice)
 
-    selection = select(model, dataset.table, n_components=sizes) if len(sizes) > 1 else None
+    selection = choose(model, dataset, sizes, voice) if len(sizes) > 1 else None
     model = (
         selection.best if selection else model.set_params(n_components=sizes[0]).fit(dataset.table)
     )

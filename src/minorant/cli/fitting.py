@@ -112,13 +112,16 @@ def fit(
     if len(sizes) == 1 and len(structures) == 1:
         model.set_params(covariance_type=structures[0]).fit(dataset.table)
         return Fitted(dataset, model, None, voice)
-    grid: dict[str, Any] = {"n_components": sizes}
-    if model._n_structured_columns(dataset.table):
-        grid["covariance_type"] = structures
-    selection = select(model, dataset.table, criterion=criterion, **grid)
+    grid = {"covariance_type": structures} if model._n_structured_columns(dataset.table) else {}
+    selection = choose(model, dataset, sizes, voice, criterion=criterion, **grid)
+    return Fitted(dataset, selection.best, selection, voice)
+
+
+def choose(model: Any, dataset: Dataset, sizes: range, voice: Voice, **options: Any) -> Selection:
+    selection = select(model, dataset.table, n_components=sizes, **options)
     if len(sizes) > 1 and selection.best.n_components == sizes[-1]:
         voice.note(f"The best K, {sizes[-1]}, is the largest that was tried: -k can go higher")
-    return Fitted(dataset, selection.best, selection, voice)
+    return selection
 
 
 def _plain(value: Any) -> Any:

@@ -20,6 +20,10 @@ def _text(metavar: str, help: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=help, show_default=False)
 
 
+def _choice(help: str) -> Any:
+    return typer.Option(case_sensitive=False, help=help)
+
+
 Data = Annotated[
     str, typer.Argument(metavar="DATA", help="A CSV, TSV, Parquet or xlsx file; - is stdin.")
 ]
@@ -116,8 +120,7 @@ def fit(
     ] = False,
     groups: Groups = None,
     criterion: Annotated[
-        Literal["bic", "icl", "aic", "heldout"],
-        typer.Option(case_sensitive=False, help="What chooses among models."),
+        Literal["bic", "icl", "aic", "heldout"], _choice("What chooses among models.")
     ] = "bic",
     prior: Annotated[
         bool, typer.Option("--prior", help="A MAP fit, for few rows with many columns.")
@@ -168,8 +171,10 @@ def factors(
     data: Data,
     k: Annotated[str, _text("K", "A number of factors, or a range.  [default: 1:5]", *_K)] = "1:5",
     columns: Columns = None,
-    noise: Annotated[str, _text("NAME", "diagonal (the default) or isotropic.")] = "diagonal",
-    rotation: Annotated[str | None, _text("NAME", "varimax.  [default: none]")] = None,
+    noise: Annotated[
+        Literal["diagonal", "isotropic"], _choice("Isotropic noise gives PCA.")
+    ] = "diagonal",
+    rotation: Annotated[Literal["varimax"] | None, _choice("How to rotate the factors.")] = None,
     weights: Weights = None,
     as_json: Json = False,
     scores: Annotated[str | None, _text("FILE", "Write the rows with their factors.")] = None,
@@ -189,7 +194,9 @@ def states(
     data: Data,
     k: Annotated[str, _text("K", "The state's size, or a range.  [default: 1:3]", *_K)] = "1:3",
     columns: Columns = None,
-    noise: Annotated[str, _text("NAME", "full (the default) or diagonal.")] = "full",
+    noise: Annotated[
+        Literal["full", "diagonal"], _choice("The covariance of a row's noise.")
+    ] = "full",
     groups: Groups = None,
     as_json: Json = False,
     scores: Annotated[str | None, _text("FILE", "Write the rows with smoothed states.")] = None,

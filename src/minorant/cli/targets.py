@@ -13,8 +13,6 @@ STDOUT = "-"
 
 def check_targets(inputs: Sequence[str], table: str | None, *others: str | None) -> None:
     """Refuse, before any long work, paths that cannot be written or that would lose data."""
-    if table and Path(table).suffix.lower() in (".xls", ".ods", ".gz", ".zip"):
-        raise ValueError(f"{table}: tables are written as .csv, .tsv, .xlsx or .parquet")
     targets = [Path(name) for name in (table, *others) if name and name != STDOUT]
     for i, target in enumerate(targets):
         if target.is_dir():
@@ -29,6 +27,8 @@ def check_targets(inputs: Sequence[str], table: str | None, *others: str | None)
             raise ValueError(f"{target} is an input, and is never overwritten. Give another name")
         if any(target.resolve() == other.resolve() for other in targets[:i]):
             raise ValueError(f"{target} is given for two outputs")
+    if table and Path(table).suffix.lower() in (".xls", ".ods", ".json", ".gz", ".zip"):
+        raise ValueError(f"{table}: tables are written as .csv, .tsv, .xlsx or .parquet")
 
 
 def check_fit_targets(data: str, table: str | None, *others: str | None) -> None:

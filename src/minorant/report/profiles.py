@@ -76,16 +76,20 @@ def fractions(values: Array) -> list[str]:
 def numbers(values: Array, digits: int = _DIGITS) -> list[str]:
     """With one number of decimals, which gives the largest value `digits`.
 
-    There are more if the smallest would have under two, or if the values would look alike.
+    There are more if the smallest would have under two, or if the values would look alike. One
+    that is tiny beside the largest gets an exponent.
     """
     sizes = abs(values[np.isfinite(values) & (values != 0)])
-    if not len(sizes) or not 1e-4 < sizes.max() < 1e15:
+    if not len(sizes) or not 1e-4 < (largest := sizes.max()) < 1e15:
         return [f"{value:.{digits}g}" for value in values]
-    step = min(sizes.max() * 10.0 ** (1 - digits), max(sizes.min(), 1e-6 * sizes.max()) / 10)
-    if (spread := np.ptp(sizes)) > 1e-13 * sizes.max():
-        step = min(step, max(spread / 10, 1e-14 * sizes.max()))
+    tiny = min(1e-4 * largest, 1e-3)
+    step = min(largest * 10.0 ** (1 - digits), sizes[sizes >= tiny].min() / 10)
+    if (spread := np.ptp(sizes)) > 1e-13 * largest:
+        step = min(step, max(spread / 10, 1e-14 * largest))
     decimals = max(-math.floor(math.log10(step)), 0)
-    return [f"{value:z,.{decimals}f}" for value in values]
+    return [
+        format(value, ".1e" if 0 < abs(value) < tiny else f"z,.{decimals}f") for value in values
+    ]
 
 
 def traits(lines: Sequence[Line], weights: Array) -> list[list[Trait]]:
