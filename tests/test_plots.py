@@ -104,6 +104,7 @@ def test_a_series_runs_along_its_index_if_that_rises():
     assert model.plot(quakes).lines[0].get_xdata().tolist() == quakes.index.tolist()
     labels = [model.plot(X).get_xlabel() for X in (quakes, dated, quakes[::-1], quakes.to_numpy())]
     assert labels == ["year", "time", "row", "row"]
+    assert mn.StateSpace(max_iter=0).fit(quakes).plot(quakes).get_xlabel() == "year"
 
 
 def test_censored_times_are_shown_over_the_range_of_their_bounds():

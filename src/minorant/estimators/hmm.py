@@ -118,7 +118,8 @@ class HMM(Sequential, Mixture):
         described, count = super()._describe(), self._model.n_components
         _, colon, family = described.title.partition(": ")
         title = f"Hidden Markov model of {count} state{'s' * (count > 1)}{colon}{family}"
-        return replace(described, title=title, notices=[*described.notices, *self._starved])
+        notices = [*described.notices, *self._starved]
+        return replace(described, title=title, notices=notices, heading="state")
 
     def _sequences(self, X: Any, sample_weight: Any, lengths: Any, groups: Any, read: Any) -> Any:
         is_one_map = isinstance(X, np.memmap) and lengths is None and groups is None

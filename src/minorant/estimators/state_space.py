@@ -14,6 +14,7 @@ from minorant.data.source import Column
 from minorant.engine.fit import check_count, generator
 from minorant.engine.result import Result
 from minorant.estimators.continuous import ContinuousEstimator
+from minorant.estimators.plotting import time_of
 from minorant.estimators.sequential import Sequential, refuse_lengths_as
 from minorant.models.continuous import UNRESTRICTED, Restriction
 from minorant.models.state_space.anchoring import wide_first_state
@@ -234,7 +235,9 @@ class StateSpace(Sequential, ContinuousEstimator):
         j, states = 0 if columns is None else names.index(columns), self._states(table, True)
         row = self.observation_[j]
         signal = states.means @ row, np.sqrt(states.covariances @ row @ row)
-        return plot_signal(table.values[:, j], *signal, self._columns[j].label, ax)
+        return plot_signal(
+            table.values[:, j], *signal, self._columns[j].label, ax, time_of(X, table)
+        )
 
     def _describe(self) -> Description:
         q, labels = self._model.n_components, [column.label for column in self._columns]
