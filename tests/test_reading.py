@@ -274,6 +274,21 @@ def test_bad_file_is_refused_with_its_cause(read, content, message):
         read(content)
 
 
+@pytest.mark.parametrize("n_above", [2, 30, 900])
+@pytest.mark.parametrize("row", ["yes,north\n", "1.5,north\n"])
+def test_a_repeated_header_is_refused(read, row, n_above):
+    content = "a,b\n" + row * n_above + "a,b\n" + row * 10
+    with pytest.raises(ValueError, match=f"line {n_above + 2} repeats the header"):
+        read(content)
+
+
+def test_a_row_like_the_header_may_be_data(read):
+    assert read("a,b\nb,a\na,b\n", header=True).table.to_pydict() == {
+        "a": ["b", "a"],
+        "b": ["a", "b"],
+    }
+
+
 def test_faults_far_down_a_long_file_are_found(read):
     lines = ["x,y", *(f"{i}.5,a" for i in range(200_000))]
     for bad, message in [("oops,a", "'oops'"), ('1,"a', "unclosed quote"), ("1", "1 cell")]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from minorant.cli.reading.cells import Column, Grid, as_labels, typed, unescaped
 from minorant.cli.reading.delimited import Options
 from minorant.cli.reading.formats import read_grid
-from minorant.cli.reading.layout import column_names
+from minorant.cli.reading.layout import column_names, refuse_repeated_header
 from minorant.cli.reading.totals import check_inner_totals, without_sums, without_totals
 
 
@@ -64,6 +64,8 @@ def read_table(
         grid = without_totals(read_grid(path, options, notices), notices)
         if not grid.table.num_rows:
             raise ValueError("there are no rows of data")
+        if header is None:
+            refuse_repeated_header(grid)
         names = column_names(grid.table, notices, keep_row_names=columns is not None)
         if columns is not None:
             absent = set(map(folded, optional)) - set(map(folded, names.values()))

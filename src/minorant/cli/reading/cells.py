@@ -206,12 +206,12 @@ def as_labels(text: Column, name: str, notices: list[str], known: Sequence[str] 
         more = f" and {len(merged) - 3} more like these" * (len(merged) > 3)
         notices.append(f"Column {name!r}: read {', '.join(merged[:3])}{more}.")
     if (final := [spelling.get(label) for label in tidy]) != written:
-        text = _trimmed(_strings(final)).take(pc.index_in(text, value_set=distinct))
+        text = _trimmed(strings(final)).take(pc.index_in(text, value_set=distinct))
     are_truths = commonest and commonest.keys() <= {"true", "false"} and not known
     return text.cast(pa.bool_()) if are_truths else text
 
 
-def _strings(cells: Sequence[str | None]) -> pa.Array:
+def strings(cells: Sequence[str | None]) -> pa.Array:
     encoded = [(cell or "").encode() for cell in cells]
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
     return pa.StringArray.from_buffers(len(cells), *map(pa.py_buffer, (offsets, b"".join(encoded))))
@@ -219,7 +219,7 @@ def _strings(cells: Sequence[str | None]) -> pa.Array:
 
 def _trimmed(text: Column) -> Column:
     text = pc.utf8_trim_whitespace(text)
-    return _blank(text, pc.is_in(text, value_set=_strings(list(MISSING))))
+    return _blank(text, pc.is_in(text, value_set=strings(list(MISSING))))
 
 
 def _blank(column: Column, where: Column) -> Column:

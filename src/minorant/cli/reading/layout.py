@@ -2,12 +2,14 @@
 
 import re
 from dataclasses import dataclass
+from functools import reduce
 from itertools import pairwise
 from statistics import mode
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from minorant.cli.reading.cells import CODE, MISSING, NUMBER, PLAIN, form
+from minorant.cli.reading.cells import CODE, MISSING, NUMBER, PLAIN, Grid, first_row, form, strings
 
 MAX_COLUMNS = 16_384  # as in Excel
 NOTE = ("# ", "```", "sep=")
@@ -94,7 +96,10 @@ def find_layout(rows: Rows, header: bool | None, unit: str, notices: list[str]) 
     first = next((i for i in filled if is_data(i)), None)
     if first is None:  # there are only labels, and a header's do not recur below it
         top = next((i for i in filled if is_wide(i) and rank(i)[1]), filled[0])
-        named = len(filled) < 3 or not all(cell in later[j] for j, cell in cells[top].items())
+        # A copy of the whole row may be a repeated header, and so shows nothing.
+        others = [row for row in rows[top:] if row != rows[top]] if width > 1 else body
+        recur = (any(row[j : j + 1] == [cell] for row in others) for j, cell in cells[top].items())
+        named = len(filled) < 3 or not all(recur)
     else:
         top = max(filled[: filled.index(first)], key=rank, default=first)
         named = top < first and (is_wide(top) or (top == first - 1 and any(rows[top][1:])))
@@ -134,6 +139,24 @@ def _counts_up(cells: list[str]) -> bool:
         return False
     steps = {int(b) - int(a) for a, b in pairwise(cells)}
     return cells == ["0"] or steps == {1} or (0 < len(steps) <= len(cells) // 3 and min(steps) > 0)
+
+
+def refuse_repeated_header(grid: Grid) -> None:
+    """Files that were joined with their headers would get a level named after each column."""
+    named = [
+        (name, own) for name, own in zip(grid.table.column_names, grid.table, strict=True) if name
+    ]
+    if not named or any(column.type != "string" for _, column in named):
+        return
+    matches = (
+        pc.is_in(pc.utf8_trim(column, " \t\ufeff"), value_set=strings([name]))
+        for name, column in named
+    )
+    if (row := first_row(reduce(pc.and_, matches))) is not None:
+        raise ValueError(
+            f"{grid.unit} {grid.places[row]} repeats the header. Delete it, or if it is data, "
+            "say whether the first is too with --header or --no-header"
+        )
 
 
 def column_names(table: pa.Table, notices: list[str], keep_row_names: bool) -> dict[int, str]:
