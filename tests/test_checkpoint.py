@@ -128,5 +128,7 @@ def test_a_file_that_is_no_checkpoint_is_left_alone_and_never_unpickled(tmp_path
     assert (tmp_path / "notes").read_text() == "mine"
     with pytest.raises(ValueError, match="does not exist"):
         mn.GaussianMixture(checkpoint=tmp_path / "absent" / "fit").fit(FAITHFUL)
+    with pytest.raises(ValueError, match="must be the path of a file"):
+        mn.GaussianMixture(checkpoint=True).fit(FAITHFUL)
     with pytest.raises(ValueError, match="holds one fit"):
         mn.select(mn.GaussianMixture(checkpoint=tmp_path / "fit"), FAITHFUL)

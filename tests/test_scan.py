@@ -59,6 +59,7 @@ def test_columns_are_matched_by_name_and_records_of_the_writer_are_skipped(tmp_p
     FRAME[100:][FRAME.columns[::-1]].to_parquet(tmp_path / "part.10.parquet")
     (tmp_path / "_SUCCESS").touch()
     assert_holds(mn.scan(tmp_path), FRAME)
+    assert_holds(mn.scan(tmp_path / "*"), FRAME)
     assert_holds(pickle.loads(pickle.dumps(mn.scan(tmp_path, ["w", "x"]))), FRAME[["w", "x"]])
 
 
@@ -134,6 +135,7 @@ def test_other_faults_are_refused(tmp_path):
         (lambda: mn.scan(tmp_path / "objects.npy"), "must be a table of numbers"),
         (lambda: mn.scan(tmp_path / "cut.csv.gz"), "cut.csv.gz: "),
         (lambda: mn.scan(path, ["z"]), "a.parquet: there is no column 'z'"),
+        (lambda: mn.scan(path, []), "no column is left"),
         (lambda: mn.Mixture().fit(mn.scan(path)), "column 'day' holds dates"),
         (lambda: as_source(mn.scan(path, weights="w"), FRAME["w"]), "give the weights once"),
         (lambda: mn.Mixture().fit(mn.scan(path, "x"), sample_weight=[1]), "there are 400 rows"),

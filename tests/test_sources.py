@@ -166,6 +166,20 @@ def test_select_and_infer_agree(kind, tmp_path):
     np.testing.assert_allclose(errors["means"], expected["means"], rtol=1e-5)
 
 
+@pytest.mark.parametrize("scale", [1, 10, 0.3, 1e20])
+def test_the_weight_that_counts_as_a_row_is_that_of_memory(scale, tmp_path):
+    rows = ARRAY * [1, 1, 1, scale]
+    source = as_source(stored(rows, "npy", tmp_path, 3)[0])
+    assert source.unit_weight == pytest.approx(as_table(rows[:, :3], rows[:, 3]).unit_weight)
+
+
+def test_dask_weights_may_come_from_small_files(tmp_path):
+    stored(FRAME, "parquet", tmp_path)
+    frame = pytest.importorskip("dask.dataframe").read_parquet(tmp_path)
+    rows = as_source(frame[["x"]], frame["w"]).weighty_rows()
+    np.testing.assert_array_equal(rows.weights, WEIGHTS[WEIGHTS > 0])
+
+
 @pytest.mark.parametrize("scale", [1, 0.3])
 def test_folds_and_resamples_are_fair_and_the_same_on_each_pass(scale, tmp_path):
     source = as_source(stored(ARRAY * [1, 1, 1, scale], "npy", tmp_path, 3)[0])

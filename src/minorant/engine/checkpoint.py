@@ -38,6 +38,8 @@ class Checkpoint:
     """
 
     def __init__(self, path: str | os.PathLike[str], options: Mapping[str, Any], start: Params):
+        if not isinstance(path, str | os.PathLike):
+            raise ValueError(f"checkpoint must be the path of a file, not {path!r}")
         self._path, self._run = Path(path), -1
         described = {name: _as_text(value) for name, value in options.items()}
         given = np.concatenate([[], *map(np.ravel, _named(start).values())])

@@ -19,8 +19,10 @@ def partial_fit(
     """Take in one more batch of a stream, by a step of online EM.
 
     A model that is not fitted yet first gets a whole fit to the batch, which must show every class
-    and level. The t-th of equal batches gets the share t^(−`decay`) of the statistics: with 1 all
-    count alike, and towards 0.5 the early ones are forgotten sooner.
+    and level. `X`, `y` and `sample_weight` are as in `fit`, and it returns the estimator.
+
+    The t-th of equal batches gets the share t^(−`decay`) of the statistics: with 1 all count alike,
+    and towards 0.5 the early ones are forgotten sooner.
 
     It keeps no rows. `n_rows_` and `n_iter_` count the rows and batches so far; there is no
     `loglik_` or `result_`, since the stream cannot be read again.

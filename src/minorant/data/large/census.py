@@ -1,5 +1,6 @@
 """The first pass over a store: the levels and profile of each column, and each chunk's weight."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -28,25 +29,34 @@ class Share(NamedTuple):
 
 
 class Census(NamedTuple):
+    """`divisor` is the greatest common one of the weights, if they are exact whole numbers."""
+
     shares: list[Share]
     is_weighted: bool
     has_whole_weights: bool
+    divisor: int | None
     profile: Profile
 
     @classmethod
     def of(cls, table: Table, first_row: int) -> "Census":
         n_weighty = table.n_rows if table.weights is None else np.count_nonzero(table.weights)
         share = Share(first_row, table.n_rows, int(n_weighty), table.total_weight)
+        are_whole = table.has_whole_weights
+        is_exact = table.weights is None or (are_whole and table.weights.max() < 2**53)
+        divisor = int(table.unit_weight) if is_exact else None
         # Whether a column may hold infinity is known only later, with the model.
         lenient = replace(table, columns=tuple(replace(c, is_bound=True) for c in table.columns))
         with np.errstate(invalid="ignore"):
-            return cls([share], table.is_weighted, table.has_whole_weights, lenient.profile)
+            return cls([share], table.is_weighted, are_whole, divisor, lenient.profile)
 
     def joined(self, later: "Census") -> "Census":
         with np.errstate(invalid="ignore"):
             profile = merge_profiles(self.profile, later.profile)
         are_whole = self.has_whole_weights and later.has_whole_weights
-        return Census(self.shares + later.shares, self.is_weighted, are_whole, profile)
+        divisor = None
+        if self.divisor is not None and later.divisor is not None:
+            divisor = math.gcd(self.divisor, later.divisor)
+        return Census(self.shares + later.shares, self.is_weighted, are_whole, divisor, profile)
 
 
 class _Kind(NamedTuple):

@@ -28,12 +28,23 @@ class Wanted(NamedTuple):
         """The names to read, with that of the weights last."""
         weights = [] if self.weights is None else [self.weights]
         chosen = [n for n in names if n not in weights] if self.columns is None else self.columns
+        if not chosen:
+            raise ValueError("no column is left to read")
         for name in [*chosen, *weights]:
             if name not in names:
                 raise ValueError(f"there is no column {name!r}. The columns are {list(names)}")
             if names.count(name) > 1:
                 raise ValueError(f"several columns are named {name!r}")
         return [*chosen, *weights]
+
+
+class Dialect(NamedTuple):
+    """How text is written. `scan` documents the fields."""
+
+    separator: str | None
+    decimal: str
+    encoding: str
+    missing: Sequence[str] | None
 
 
 class FileError(ValueError):

@@ -3,17 +3,17 @@
 import csv
 import io
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, open_csv
 from pyarrow.parquet import ParquetFile
 
-from minorant.data.large.file import CHUNKS_IN_PART, File, Part, Wanted, chunk_rows
+from minorant.data.large.file import CHUNKS_IN_PART, Dialect, File, Part, Wanted, chunk_rows
 from minorant.data.large.spool import Spool
 
 _BUFFER_BYTES = 1 << 20  # for each column, so that a huge row group is not read whole
@@ -25,11 +25,8 @@ class _FrameFile(File):
     library = "pandas"
 
     def _split(self, batch: pa.RecordBatch) -> tuple[pa.Table, Any]:
-        table, weights = (
-            pa.Table.from_batches([batch.select(list(self.kinds))]),
-            self._wanted.weights,
-        )
-        if weights is None:
+        table = pa.Table.from_batches([batch.select(list(self.kinds))])
+        if (weights := self._wanted.weights) is None:
             return table, None
         is_cell_too = weights in (self._wanted.columns or ())
         return table if is_cell_too else table.drop_columns(weights), table[weights]
@@ -78,15 +75,6 @@ class Parquet(_FrameFile):
             for batch in file.iter_batches(self._chunk_rows, part.address, names, False):
                 if len(batch):
                     yield self._split(batch)
-
-
-class Dialect(NamedTuple):
-    """How text is written. `scan` documents the fields."""
-
-    separator: str | None
-    decimal: str
-    encoding: str
-    missing: Sequence[str] | None
 
 
 class Text(_FrameFile):

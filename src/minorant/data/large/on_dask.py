@@ -69,7 +69,10 @@ class DaskStore:
         if not dask.is_dask_collection(weights):
             weights = da.from_array(np.asarray(weights), name=False)
         elif not isinstance(weights, da.Array):
-            weights = weights.astype(float).to_dask_array(lengths=True)
+            # Dask's own to_dask_array fails if it fuses the partitions of small files.
+            parts = [_task(np.asarray, part) for part in weights.astype(float).to_delayed()]
+            shape = (np.nan, *weights.shape[1:])
+            weights = da.concatenate([da.from_delayed(part, shape, float) for part in parts])
         if np.isnan(weights.shape).any():
             weights = weights.copy().compute_chunk_sizes()
         if weights.shape != (self.n_rows,):

@@ -49,7 +49,8 @@ def as_source(
     store, skipped = X if isinstance(X, Opened) else (as_store(X, sample_weight, n_jobs), None)
     surveys = X.surveys if isinstance(X, Scan) and sample_weight is None else {}
     if like is not None:
-        return Partitioned.of(store, like, dict(surveys.values()).get(tuple(like)))
+        known = (census for columns, census in surveys.values() if columns == tuple(like))
+        return Partitioned.of(store, like, next(known, None))
     if (key := frozenset(only)) not in surveys:
         surveys[key] = learn(store, only, skipped)
     return Partitioned.of(store, *surveys[key])

@@ -77,8 +77,8 @@ class Partitioned(Sampled):
 
     @cached_property
     def unit_weight(self) -> float:
-        if self.has_whole_weights:
-            return 1.0
+        if self.census.divisor:
+            return float(self.census.divisor)
         return self.total_weight / sum(share.n_weighty for share in self.census.shares)
 
     @cached_property
@@ -118,7 +118,7 @@ class Partitioned(Sampled):
 
     def resample(self, rng: np.random.Generator) -> Self:
         """The draws are shared out among the chunks, which repeat their own on every pass."""
-        shares, are_repeats = self.census.shares, self.unit_weight == 1
+        shares, are_repeats = self.census.shares, self.has_whole_weights
         sizes = np.array([share.weight if are_repeats else share.n_rows for share in shares])
         counts = rng.multinomial(int(sizes.sum()), sizes / sizes.sum()).tolist()
         n_draws = {share.first_row: count for share, count in zip(shares, counts, strict=True)}
@@ -134,7 +134,7 @@ class Partitioned(Sampled):
         return self.edited(redraw, drops_rows=True)
 
     def folds(self, n_folds: int, rng: np.random.Generator) -> list[tuple[Self, Self]]:
-        seed, are_repeats = int(rng.integers(2**63)), self.is_weighted and self.unit_weight == 1
+        seed, are_repeats = int(rng.integers(2**63)), self.is_weighted and self.has_whole_weights
 
         def deal(fold: int, is_held_out: bool, table: Table, first_row: int) -> Table:
             weights, own = table.row_weights, np.random.default_rng([seed, first_row])

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from minorant.data.large.arrays import Npy
-from minorant.data.large.file import File, Wanted
+from minorant.data.large.file import Dialect, File, Wanted
 from minorant.data.large.spool import Spool
-from minorant.params.cached import cached_property
 
 Place: TypeAlias = str | os.PathLike[str]
 
@@ -39,8 +38,14 @@ def scan(
     weights : the column that holds each row's weight.
     separator, decimal, encoding : of text. By default, the header shows the separator.
     missing : how text spells a missing cell. By default: nothing, NA, N/A, NaN, null and the like.
+
+    Returns
+    -------
+    A `Scan`, to pass wherever a mixture, an HMM, `select` or `infer` takes `X`. Text is parsed
+    here, once. A file that is missing, truncated, unlike the others or later changed raises a
+    ValueError that names it.
     """
-    if isinstance(columns, str):
+    if isinstance(columns, str | int):
         columns = [columns]
     if weights is not None and not isinstance(weights, Hashable):
         raise ValueError("weights must name a column; pass an array to fit as sample_weight")
@@ -48,7 +53,7 @@ def scan(
     if not (paths := [found for place in places for found in _files_at(Path(place).expanduser())]):
         raise ValueError("the list of files is empty")
     wanted = Wanted(None if columns is None else list(columns), weights)
-    return Scan(paths, wanted, (separator, decimal, encoding, missing))
+    return Scan(paths, wanted, Dialect(separator, decimal, encoding, missing))
 
 
 def _files_at(place: Path) -> list[Path]:
@@ -58,7 +63,8 @@ def _files_at(place: Path) -> list[Path]:
     elif place.exists():
         found = [place]
     else:
-        found = list(map(Path, glob.glob(str(place), recursive=True)))  # noqa: PTH207
+        matches = map(Path, glob.glob(str(place), recursive=True))  # noqa: PTH207
+        found = [path for path in matches if format_of(path) or path.name[0] != "_"]
     if not (files := sorted((path for path in found if not path.is_dir()), key=_naturally)):
         raise ValueError(f"{place}: there is no such file")
     return files
@@ -81,16 +87,19 @@ def format_of(path: Path) -> str | None:
 
 
 class Scan:
-    """Files that have been opened and found to agree. Iterating gives their rows in chunks."""
+    """Files that `scan` has opened and found to agree.
 
-    def __init__(self, paths: list[Path], wanted: Wanted, dialect: tuple[Any, ...]) -> None:
+    Iterating gives their rows in chunks: Arrow tables, or arrays from .npy files.
+    """
+
+    def __init__(self, paths: list[Path], wanted: Wanted, dialect: Dialect) -> None:
         self.paths, self.wanted, self._dialect = paths, wanted, dialect
         self.files = list(self._opened())
         _require_agreement(self.files)
         self.surveys: dict[Any, Any] = {}  # what first passes have found, for later fits
 
     def _opened(self) -> Iterator[File]:
-        from minorant.data.large.frames import Dialect, Parquet, Text
+        from minorant.data.large.frames import Parquet, Text
 
         formats = list(map(format_of, self.paths))
         if None in formats:
@@ -99,12 +108,13 @@ class Scan:
         spool = Spool() if "text" in formats else None
         for path, kind in zip(self.paths, formats, strict=True):
             if spool and kind == "text":
-                yield Text(path, self.wanted, Dialect(*self._dialect), spool)
+                yield Text(path, self.wanted, self._dialect, spool)
             else:
                 yield (Npy if kind == ".npy" else Parquet)(path, self.wanted)
 
-    @cached_property
+    @property
     def n_rows(self) -> int:
+        """The number of rows in all the files."""
         return sum(file.n_rows for file in self.files)
 
     def __iter__(self) -> Iterator[Any]:
@@ -127,7 +137,8 @@ class Scan:
 
 
 def _require_agreement(files: Sequence[File]) -> None:
-    first, known = files[0], {}  # type: File, dict[Hashable, tuple[str, File]]
+    first = files[0]
+    known: dict[Hashable, tuple[str, File]] = {}
     for file in files:
         if file.kinds.keys() != first.kinds.keys():
             raise ValueError(

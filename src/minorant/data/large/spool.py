@@ -20,6 +20,7 @@ from minorant.data.table import footprint
 
 _CACHE_LINE, _PAGE, _HUGE_PAGE = 64, mmap.ALLOCATIONGRANULARITY, 2 << 20
 _BATCH_BYTES = 8 << 20
+_LEAST_COUNTED = 1 << 20  # for a piece, whose footprint misses the frames of a user's model
 # The system writes more than about an eighth of the memory to disk before it takes any more.
 _SHARE_OF_MEMORY, _SHARE_OF_DISK = 1 / 8, 1 / 4
 
@@ -117,7 +118,7 @@ def _batched(pieces: Pieces[E]) -> Iterator[Pieces[E]]:
     batch, size = [], 0
     for piece in pieces:
         batch.append(piece)
-        if (size := size + max(footprint(piece), 8 * piece[0])) >= _BATCH_BYTES:
+        if (size := size + max(footprint(piece), _LEAST_COUNTED)) >= _BATCH_BYTES:
             yield batch
             batch, size = [], 0
     if batch:
