@@ -12,7 +12,7 @@ import minorant as mn
 from cases import Operation, command, csv_file
 
 logging.getLogger("hmmlearn").setLevel(logging.ERROR)
-N_STEPS = 5  # of a fit from one start
+N_STEPS = 10  # of a fit from one start
 SHORT_LENGTH = 20  # on average
 
 

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import narwhals as nw
@@ -122,13 +122,15 @@ class Sequences(InSequences, Table):
     is_ordered: ClassVar[bool] = True
 
     @classmethod
-    def of(cls, table: Table, lengths: Any, names: Array | None = None, **more: Any) -> "Sequences":
+    def of(
+        cls, table: Table, lengths: Any, names: Array | None = None, **more: Any
+    ) -> "Sequences":
         names = np.arange(len(lengths)) if names is None else names
         return cls(**_fields(table), firsts=np.cumsum(lengths) - lengths, names=names, **more)
 
     @cached_property
     def lengths(self) -> Array:
-        return np.diff(self.firsts, append=self.n_rows)
+        return np.concatenate([self.firsts[1:], [self.n_rows]]) - self.firsts
 
     @cached_property
     def is_first(self) -> Array:
@@ -180,6 +182,8 @@ class Sequences(InSequences, Table):
 
     def cuts(self, size: int) -> Sequence[int]:
         """As late as leaves a block `size` rows at most, unless one sequence is longer."""
+        if self.n_rows <= size or len(self.firsts) == 1:
+            return [0, self.n_rows]
         ends, cuts = self.firsts + self.lengths, [0]
         while cuts[-1] < self.n_rows:
             following, beyond = ends.searchsorted([cuts[-1], cuts[-1] + size], side="right")
@@ -211,7 +215,7 @@ class Sequences(InSequences, Table):
 
 
 def _fields(table: Table) -> dict[str, Any]:
-    return {each.name: getattr(table, each.name) for each in fields(Table)}
+    return {name: getattr(table, name) for name in Table.__dataclass_fields__}
 
 
 def as_sequences(
@@ -244,7 +248,7 @@ def as_sequences(
         lengths = np.bincount(codes)
         if (np.diff(codes) < 0).any():
             table = table.take(np.argsort(codes, kind="stable"))
-    lengths = read_lengths([table.n_rows] if lengths is None else lengths, table.n_rows)
+    lengths = np.array([table.n_rows]) if lengths is None else read_lengths(lengths, table.n_rows)
     sequences = Sequences.of(table, lengths, names, id_column=id_column)
     return sequences if sample_weight is None else _weighted(sequences, sample_weight)
 
@@ -323,7 +327,7 @@ def read_lengths(given: Any, n_rows: int) -> Array:
     lengths = np.asarray(given)
     if lengths.ndim != 1 or lengths.dtype.kind not in "iuf":
         raise ValueError("lengths must be a list of numbers, one for each sequence")
-    if len(wrong := np.flatnonzero(~(lengths >= 1) | (lengths != np.rint(lengths)))):
+    if len(wrong := (np.maximum(np.rint(lengths), 1) != lengths).nonzero()[0]):
         raise ValueError(
             f"sequence {wrong[0]} has the length {lengths[wrong[0]]}: a length is a whole number, "
             "1 or more"

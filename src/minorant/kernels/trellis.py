@@ -5,9 +5,12 @@ Sweeps run along time, so their vectors run along the K states, padded to P. The
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 
 from minorant.kernels.elementary import exp
 from minorant.kernels.jit import kernel
@@ -49,7 +52,40 @@ class Moves(NamedTuple):
     forth: np.ndarray  # (S, n, P, P or more): from row to column, with 0 for what is faint
     back: np.ndarray  # their transposes
     logs: np.ndarray  # like `forth`, but exact
+    logs_back: np.ndarray  # their transposes
     first: np.ndarray  # (S, K): the logs of the start probabilities
+
+
+# A part of a kernel, which costs no call. A `template` may also take its lanes as a constant.
+inlined = numba.njit(
+    forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
+template = numba.njit(inline="always")
+
+
+@intrinsic
+def lane(_: Any, vector: Any, i: Any) -> Any:
+    """The `i`th value of a vector."""
+    return numba.float64(vector, numba.intp), lambda _, builder, __, args: builder.extract_element(
+        *args
+    )
+
+
+@intrinsic
+def is_below(_: Any, vector: Any, bar: Any) -> Any:
+    """Whether any value of a vector is below that of `bar`."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        marks = builder.bitcast(builder.fcmp_ordered("<", *args), ir.IntType(vector.lanes))
+        return builder.icmp_unsigned("!=", marks, marks.type(0))
+
+    return numba.boolean(vector, bar), emit
+
+
+@inlined
+def move_into(t: int, start: int, matrices: np.ndarray) -> int:
+    """Which of the `matrices` in a sweep's `Moves` leads into step `t`."""
+    return min(t - start, matrices.shape[1] - 1)
 
 
 @elementwise

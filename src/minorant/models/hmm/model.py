@@ -119,9 +119,10 @@ class HiddenMarkovModel(MixtureModel):
 
         def posterior(block: Encoded) -> Posterior:
             sweeps, logliks = self._forward(prepared, block)
-            resp, row_logliks = sweeps.filtered()
+            row_logliks = sweeps.row_logliks()
+            resp = np.empty((prepared.log_weights.size, row_logliks.shape[1]))
             sweeps.backward(lambda *_: None)
-            counts = sweeps.smoothed(resp, 0, sweeps.n_steps).reshape(len(logliks), -1)
+            counts = sweeps.posterior(resp, 0, sweeps.n_steps).reshape(len(logliks), -1)
             return Posterior(resp, row_logliks, np.column_stack([counts, logliks]), (None, None))
 
         return prepared, posterior
@@ -130,14 +131,19 @@ class HiddenMarkovModel(MixtureModel):
         prepared = self._prepare(params)
         return float(data.blocks.reduce(lambda block: self._forward(prepared, block)[1][0]))
 
+    def _by_row(self, params: Params, data: Rows, pick: Callable[[Sweeps], Array]) -> Array:
+        prepared = self._prepare(params)
+        return data.blocks.collect(lambda block: pick(self._forward(prepared, block)[0]))
+
     def filtered(self, params: Params, data: Rows) -> Array:
         """(n, K): the probabilities of the states, given the rows so far."""
-        prepared = self._prepare(params)
-        return data.blocks.collect(lambda block: self._forward(prepared, block)[0].filtered()[0].T)
+        return self._by_row(params, data, Sweeps.filtered)
+
+    def responsibilities(self, params: Params, data: Rows) -> Array:
+        return self._by_row(params, data, Sweeps.smoothed)
 
     def row_logliks(self, params: Params, data: Rows) -> Array:
-        prepared = self._prepare(params)
-        return data.blocks.collect(lambda block: self._forward(prepared, block)[0].filtered()[1].T)
+        return self._by_row(params, data, lambda sweeps: sweeps.row_logliks().T)
 
     def best_path(self, params: Params, data: Rows) -> Array:
         prepared = self._prepare(params)

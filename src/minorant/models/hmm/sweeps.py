@@ -13,7 +13,9 @@ import numpy as np
 
 from minorant.data.sequences import Sequences
 from minorant.data.threads import in_turns
-from minorant.kernels import chain, paths
+from minorant.kernels import paths
+from minorant.kernels.backward import backward
+from minorant.kernels.forward import filtered, forward, row_logliks
 from minorant.kernels.memory import Scratch, aligned, padded
 from minorant.kernels.trellis import FAINT, LANES, Moves, Trellis, lay, unlay
 from minorant.params.trees import Array
@@ -47,12 +49,12 @@ def moves_of(logs: Array, probabilities: Array, first: Array) -> Moves:
     """From transition matrices (S, n, K, K) and their `logs`, and the log start probabilities."""
     size, width = first.shape[1], width_for(first.shape[1])
     stride = width + 8 * (width % 32 == 0)  # so that a column does not compete for a few cache sets
-    forth, back, exact = aligned(3, *logs.shape[:2], width, stride)
-    forth[:], back[:], exact[:] = 0.0, 0.0, -np.inf
-    clear = np.where(probabilities < FAINT, 0.0, probabilities)
-    for matrices, entries in (forth, clear), (back, clear.mT), (exact, logs):
-        matrices[..., :size, :size] = entries
-    return Moves(forth, back, exact, np.ascontiguousarray(first))
+    matrices = aligned(4, *logs.shape[:2], width, stride)
+    matrices[:2], matrices[2:] = 0.0, -np.inf
+    corners = matrices[..., :size, :size]
+    corners[0], corners[2] = probabilities * (probabilities >= FAINT), logs
+    corners[1::2] = corners[::2].mT
+    return Moves(*matrices, np.ascontiguousarray(first))
 
 
 def _is_empty(memo: Any) -> bool:
@@ -108,21 +110,37 @@ class Sweeps:
     def forward(self) -> Array:
         """The log-likelihoods (S,). The methods up to `best_path` follow this one."""
         lifts = np.zeros(self._n_stacked)
-        peaks = self._onwards(lambda *span: chain.forward(self._trellis, *span, lifts), False)
+        peaks = self._onwards(lambda *span: forward(self._trellis, *span, lifts), False)
         if lifts.min() == -np.inf:
-            self._refuse(self.filtered()[1].min(axis=0) > -np.inf)
+            self._refuse(self.row_logliks().min(axis=0) > -np.inf)
         return peaks + lifts
 
     def _refuse(self, is_possible: Array) -> None:
         place = self._course.table.where(self._course.start + int(is_possible.argmin()))
         raise ValueError(f"{place} has probability 0 in every state that the chain can be in")
 
-    def filtered(self) -> tuple[Array, Array]:
-        """Each step's state probabilities (S·K, B) and log-likelihood (S, B), given the past."""
-        count, width = self._n_stacked, padded(self.n_steps)
-        probabilities, row_logliks = np.zeros((count * self._size, width)), np.zeros((count, width))
-        chain.filtered(self._trellis, probabilities, row_logliks)
-        return probabilities, row_logliks
+    def row_logliks(self) -> Array:
+        """(S, B): each step's log-likelihood, given the past."""
+        logliks = np.zeros((self._n_stacked, padded(self.n_steps)))
+        row_logliks(self._trellis, self._size, logliks)
+        return logliks
+
+    def filtered(self) -> Array:
+        """(T, S·K): the probabilities of the states, given the past. It uses up the trellis."""
+        filtered(self._trellis, self._size)
+        return self._by_step()
+
+    def smoothed(self) -> Array:
+        """The same, given the whole sequence and times its weight."""
+        self.backward(lambda *_: None)
+        return self._by_step()
+
+    def _by_step(self) -> Array:
+        return (
+            self._trellis.odds[:, : self.n_steps, : self._size]
+            .swapaxes(0, 1)
+            .reshape(self.n_steps, -1)
+        )
 
     def backward(self, then: Callable[[Piece, Moves, Array], T]) -> list[T]:
         """`then` of each piece, its transitions and its expected moves (S, n, K, K)."""
@@ -134,7 +152,7 @@ class Sweeps:
             pairs = aligned(*moves.back.shape)
             pairs[:] = 0.0
             with turn:
-                chain.backward(self._trellis, moves, start, stop, pairs)
+                backward(self._trellis, moves, start, stop, pairs)
             return then(pieces[i], moves, pairs[..., : self._size, : self._size].mT)
 
         return in_turns(task, len(pieces), self._n_threads)
@@ -144,7 +162,7 @@ class Sweeps:
         firsts = self._trellis.odds.take(self._trellis.is_first[:-1].nonzero()[0], axis=1)
         return np.einsum("stk->sk", firsts)[:, : self._size].ravel()
 
-    def smoothed(self, resp: Array, start: int, stop: int) -> Array:
+    def posterior(self, resp: Array, start: int, stop: int) -> Array:
         """After `backward`, write those steps' weighted posterior to `resp`. Returns its sums."""
         counts = np.empty(len(resp))
         unlay(self._trellis.odds, start, stop, resp, counts)
@@ -154,7 +172,7 @@ class Sweeps:
         """After its `backward`: a piece's posterior, the sums of that, and the family's memo."""
         (start, stop, encoded), resp = piece, self._work_space(piece.encoded)
         memo = self._memos[start] if start in self._memos else self._log_density(encoded, resp)
-        return resp, self.smoothed(resp, start, stop), memo
+        return resp, self.posterior(resp, start, stop), memo
 
     def drawn_path(self, rng: np.random.Generator) -> Array:
         """From the posterior. The largest of some logs plus Gumbel noise is a draw by them."""
@@ -165,9 +183,10 @@ class Sweeps:
     def best_path(self) -> Array:
         scores, is_first = self._trellis.odds[0, : self.n_steps], self._trellis.is_first
         self._onwards(partial(paths.viterbi, scores, is_first), True)
-        if not scores[is_first[1:].nonzero()[0]].max(axis=1).min() > -np.inf:
+        path, ends = self._backtrack(scores), is_first[1:].nonzero()[0]
+        if not scores[ends, path[ends]].min() > -np.inf:
             self._refuse(scores.max(axis=1) > -np.inf)
-        return self._backtrack(scores)
+        return path
 
     def _backtrack(self, scores: Array) -> Array:
         path, is_first = np.empty(self.n_steps, dtype=np.intp), self._trellis.is_first
