@@ -24,8 +24,6 @@ from minorant.params.trees import Array, Params
 from minorant.report.profiles import Line
 from minorant.report.summary import Description
 
-_AUTO_STARTS = 6
-
 
 class ContinuousEstimator(Estimator[Table]):
     noise: str
@@ -108,8 +106,8 @@ class ContinuousEstimator(Estimator[Table]):
         return model.stepper(masks, self.accelerate, data), data
 
     def _fit_table(self, table: Table, start: Params, also: Restriction = UNRESTRICTED) -> None:
-        n_starts: Any = _AUTO_STARTS if self.n_init == "auto" else self.n_init
-        check_count("n_init, unless it is 'auto',", n_starts)
+        n_starts: Any = None if self.n_init == "auto" else self.n_init
+        check_count("n_init, unless it is 'auto',", 1 if self.n_init == "auto" else n_starts)
         model, data, masks = self._unfitted(table)
         given = model.read(start)
         require_values(masks, given)

@@ -11,11 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 from minorant.data.convert import as_table
 from minorant.data.source import Column
 from minorant.data.table import Table
+from minorant.data.threads import one_blas_thread
 from minorant.engine.fit import check_count, generator
 from minorant.engine.result import Result
 from minorant.estimators.continuous import ContinuousEstimator
 from minorant.models.factor.model import FactorModel, named
-from minorant.models.factor.posterior import Posterior, condition
 from minorant.models.factor.rotation import ROTATIONS, rotated
 from minorant.models.factor.rows import Rows
 from minorant.params.errors import IdentifiabilityWarning, warn
@@ -34,7 +34,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuo
     noise : "diagonal" gives each column its own variance. "isotropic" gives all one, which is
         probabilistic PCA.
     rotation : None or "varimax". A fit from a `start` is not rotated.
-    n_init : the number of starts; "auto" is 6.
+    n_init : the number of starts; "auto" is 6, or fewer if the first ones agree quickly.
     tol, max_iter, fixed, accelerate, warm_start, checkpoint, random_state, n_jobs, verbose : as
         in `GaussianMixture`.
 
@@ -127,15 +127,14 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuo
     def _n_features_out(self) -> int:
         return self.loadings_.shape[1]
 
-    def _by_row(self, table: Table, pick: Callable[[Posterior], Array]) -> Array:
-        params, centre = self.params_, self._model.centre
-        with self._working():
-            blocks = self._model.rows(table).blocks
-            return blocks.collect(lambda cells: pick(condition(params, centre, cells)))
+    def _by_row(self, method: Callable[[Params, Rows], Array], table: Table) -> Array:
+        with one_blas_thread():
+            return method(self.params_, self._model.rows(table))
 
     def transform(self, X: Any) -> Array:
         """(n, q): the mean of each row's factors, given its observed cells."""
-        return self._by_row(self._table(X), lambda posterior: posterior.factors.T)
+        table = self._table(X)
+        return self._by_row(self._model.factors, table)
 
     def inverse_transform(self, X: Any) -> Array:
         """(n, d): the mean of the rows that have the factors `X`."""
@@ -144,10 +143,11 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuo
 
     def score_samples(self, X: Any) -> Array:
         """(n,): the log-likelihood of each row."""
-        return self._by_row(self._table(X), lambda posterior: posterior.loglik)
+        table = self._table(X)
+        return self._by_row(self._model.row_loglik, table)
 
     def _loglik(self, table: Table) -> float:
-        return float(self._by_row(table, lambda posterior: posterior.loglik) @ table.row_weights)
+        return float(self._by_row(self._model.row_loglik, table) @ table.row_weights)
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> tuple[Array, Array]:
         """`n_samples` rows (n, d) and their factors (n, q), drawn with the seed `random_state`."""
@@ -161,7 +161,7 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuo
         return self.sample(table.n_rows, rng)[0]
 
     def _expected(self, table: Table) -> Array:
-        return self.inverse_transform(self._by_row(table, lambda posterior: posterior.factors.T))
+        return self.inverse_transform(self._by_row(self._model.factors, table))
 
     def impute(self, X: Any, draws: int | None = None, random_state: Any = None) -> Any:
         """A copy of `X` with each missing cell at its mean given its row.

@@ -18,6 +18,8 @@ from minorant.engine.result import Result
 from minorant.params.layout import Layout
 from minorant.params.trees import Array, Params
 
+_AUTO_STARTS = 6
+
 
 class ContinuousModel(ABC):
     """A model whose parameters are a flat dict of arrays of those `shapes`."""
@@ -44,6 +46,10 @@ class ContinuousModel(ABC):
 
     def start(self, data: Any, rng: np.random.Generator) -> Params:
         return self.start_with({}, data, rng)
+
+    def is_plain(self, runs: Sequence[Result]) -> bool:
+        """Whether more starts would find nothing, if these first runs agree."""
+        return False
 
     def resample(self, data: Any, rng: np.random.Generator) -> Any:
         return self.for_passes(data.source.resample(rng))
@@ -109,23 +115,26 @@ def best_of_starts(
     data: Any,
     given: Params,
     held: Restriction,
-    n_starts: int,
+    n_starts: int | None,
     settings: Settings,
     rng: np.random.Generator,
 ) -> Result:
     """The best guess and then random starts, or only `given` if that is complete.
 
-    It gives up if the first two both collapse.
+    It gives up if the first two both collapse. Without `n_starts`, it also stops once the model
+    finds its maximum plain.
     """
     unit = data.source.unit_weight
     settings = replace(settings, tol=settings.tol * min(unit, 1.0))
     stepper = model.stepper(held.masks, settings.accelerate, data)
     contest = Contest(stepper, data, unit)
     with contest.keeping_best():
-        for i in range(1 if given.keys() == model.shapes.keys() else n_starts):
+        for i in range(1 if given.keys() == model.shapes.keys() else n_starts or _AUTO_STARTS):
             start = checked(model, held.impose(model.start_with(given, data, rng if i else None)))
             contest.challenge(project(stepper, start) if settings.max_iter else start, settings)
             if i and contest.degeneracies(contest.leader()):
                 break  # the cause then lies in the data, not in the starts
+            if n_starts is None and model.is_plain(contest.runs) and contest.best().n_best > i:
+                break
         best = contest.best()
     return replace(best, n_passes=best.n_passes + getattr(stepper, "n_passes", 0))

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minorant.data.checks import require_numbers, require_observed
-from minorant.data.source import Column, Source
+from minorant.data.source import Column
+from minorant.data.table import Table
 from minorant.engine.fixed import holding
+from minorant.engine.result import Result
 from minorant.engine.stopping import holds_up
 from minorant.models.continuous import ContinuousModel
-from minorant.models.factor.posterior import condition, sums_of
+from minorant.models.factor.posterior import Conditioner, sums_of
 from minorant.models.factor.rows import Cells, Rows, block_size, cells_of, equivalent_cells
 from minorant.params.cached import cached_property
 from minorant.params.constraints import Positive, Real
@@ -23,6 +25,7 @@ _FLOOR = 1e-11  # of a column's variance: a noise this small is rounding
 _ON_BOUNDARY = 1e-4  # of its variance given the other columns: such a noise is reported as 0
 # A noise is left alone at this share of that variance. Lowering it could gain as much for each row.
 _NEGLIGIBLE = 1e-7
+_FEW_STEPS = 20  # where factors compete for a place, EM takes longer to settle it
 
 
 class Regression(NamedTuple):
@@ -42,11 +45,14 @@ class Regression(NamedTuple):
 
 
 def _times(matrices: Array, vectors: Array) -> Array:
+    """Each of `vectors` (d, m) times its own of `matrices`, or the only one."""
+    if len(matrices) == 1:
+        return vectors @ matrices[0].T
     return (matrices @ vectors[..., None])[..., 0]
 
 
 def _coefficients(params: Params) -> Array:
-    return np.column_stack([params["mean"], params["loadings"]])
+    return np.concatenate([params["mean"][:, None], params["loadings"]], axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,12 +70,11 @@ class FactorModel(ContinuousModel):
     expanded: bool = False
 
     @classmethod
-    def on(cls, source: Source, n_factors: int, isotropic: bool) -> tuple["FactorModel", Rows]:
+    def on(cls, source: Table, n_factors: int, isotropic: bool) -> tuple["FactorModel", Rows]:
         require_numbers(source)
         _require_room(len(source.columns), n_factors, isotropic)
-        some = source.preview.values[:101].astype(float)
-        centre = np.nan_to_num(np.sort(some, axis=0)[(len(some) - 1) // 2])  # exact, if constant
-        if equivalent := equivalent_cells(source, centre):
+        if equivalent := equivalent_cells(source):
+            centre = equivalent.origin + equivalent.values.mean(axis=1)
             variances = equivalent.values.var(axis=1)
         else:
             require_observed(source)
@@ -82,12 +87,12 @@ class FactorModel(ContinuousModel):
         model = cls(n_factors, isotropic, centre, variances)
         return model, model.rows(source, keep=equivalent is None)._replace(equivalent=equivalent)
 
-    def rows(self, source: Source, keep: bool = False) -> Rows:
+    def rows(self, source: Table, keep: bool = False) -> Rows:
         size = block_size(len(self.centre), self.n_components)
-        return Rows(source, source.blocks(size, lambda b: cells_of(b, self.centre), keep), None)
+        return Rows(source, source.blocks(size, cells_of, keep), None)
 
-    def for_passes(self, source: Source) -> Rows:
-        return self.rows(source, True)._replace(equivalent=equivalent_cells(source, self.centre))
+    def for_passes(self, source: Table) -> Rows:
+        return self.rows(source, True)._replace(equivalent=equivalent_cells(source))
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:  # type: ignore[override]
@@ -106,12 +111,14 @@ class FactorModel(ContinuousModel):
         return super().read(given)
 
     def e_step(self, params: Params, data: Rows) -> tuple[Params, float]:
+        conditioner = Conditioner(params)
+
         def add_up(cells: Cells) -> Params:
-            return sums_of(condition(params, self.centre, cells), cells)
+            return sums_of(conditioner.posterior(cells), cells)
 
         sums = add_up(data.equivalent) if data.equivalent else data.blocks.reduce(add_up)
         coefficients = _coefficients(params)
-        counts = np.broadcast_to(sums["products"][:, 0, 0], len(coefficients))
+        counts = sums["products"][:, 0, 0] + np.zeros(len(coefficients))
         doubt = _times(sums["spread"][:, :, 1:], params["loadings"])
         unsure = (doubt[:, 1:] * params["loadings"]).sum(axis=1)
         gram = sums["products"] + sums["spread"]
@@ -146,10 +153,7 @@ class FactorModel(ContinuousModel):
 
     def _plain_step(self, params: Params, stats: Params) -> Params:
         before = stats["regression"]
-        if len(before.gram) == 1:
-            shift = np.linalg.solve(before.gram[0], before.cross.T).T
-        else:
-            shift = np.linalg.solve(before.gram, before.cross[..., None])[..., 0]
+        shift = _times(np.linalg.inv(before.gram), before.cross)
         after = before.moved_to(before.coefficients + shift)
         noise = self._per_row(after.squares, after.counts)
         mean, loadings = after.coefficients[:, 0], after.coefficients[:, 1:]
@@ -211,7 +215,13 @@ class FactorModel(ContinuousModel):
         return {"mean": slopes[:, 0], "loadings": slopes[:, 1:], "noise_variance": in_noise}
 
     def row_loglik(self, params: Params, data: Rows) -> Array:
-        return data.blocks.collect(lambda cells: condition(params, self.centre, cells).loglik)
+        conditioner = Conditioner(params)
+        return data.blocks.collect(lambda cells: conditioner.posterior(cells).loglik)
+
+    def factors(self, params: Params, data: Rows) -> Array:
+        """(n, q): the mean of each row's factors."""
+        conditioner = Conditioner(params)
+        return data.blocks.collect(lambda cells: conditioner.factors(cells).T)
 
     def row_weights(self, data: Rows) -> Array:
         return data.blocks.collect(lambda cells: cells.weights)
@@ -234,29 +244,34 @@ class FactorModel(ContinuousModel):
         """The loadings that are best for some noise variances, with gaps at their means."""
         if given.keys() == self.shapes.keys():
             return given
-        values, _, weights = data.equivalent or cells_of(data.source.preview.block(), self.centre)
+        values, seen, weights, origin = data.equivalent or cells_of(data.source.preview.block())
         (d, n_rows), q = values.shape, self.n_components
-        mean = values @ weights / weights.sum()
         noise = self.variances * (0.5 if rng is None or self.isotropic else rng.uniform(0.02, 1, d))
         noise = given.get("noise_variance", noise)
-        scaled = (values - mean[:, None]) * np.sqrt(weights / weights.sum() / noise[:, None])
+        scaled = values - (self.centre - origin)[:, None]
+        scaled *= np.sqrt(weights / weights.sum()) * (1.0 if seen is None else seen)
+        scaled /= np.sqrt(noise)[:, None]
         powers, axes = np.linalg.eigh(scaled @ scaled.T if d <= n_rows else scaled.T @ scaled)
-        powers, axes = powers[::-1][:q], axes[:, ::-1][:, :q]
+        whole, powers, axes = powers.sum(), powers[::-1][:q], axes[:, ::-1][:, :q]
         axes = axes if d <= n_rows else scaled @ axes / np.sqrt(np.maximum(powers, 1e-300))
-        level = max(((scaled**2).sum() - powers.sum()) / (d - q), _FLOOR)
+        level = max((whole - powers.sum()) / (d - q), _FLOOR)
         loadings = np.zeros((d, q))
         loadings[:, : len(powers)] = axes * np.sqrt(np.maximum(powers - level, level / 100))
-        guess = {"mean": self.centre + mean, "loadings": loadings * np.sqrt(noise)[:, None]}
+        guess = {"mean": self.centre, "loadings": loadings * np.sqrt(noise)[:, None]}
         return guess | {"noise_variance": noise * level} | given
+
+    def is_plain(self, runs: Sequence[Result]) -> bool:
+        """With isotropic noise, all starts are the same."""
+        are_quick = all(run.converged and run.n_iter <= _FEW_STEPS for run in runs)
+        return self.isotropic or (len(runs) > 1 and are_quick)
 
     def sample(self, params: Params, factors: Array, rng: np.random.Generator) -> Array:
         """(n, d), given `factors` (n, q)."""
-        noise = rng.standard_normal((len(factors), len(self.centre)))
-        return (
-            params["mean"]
-            + factors @ params["loadings"].T
-            + noise * params["noise_variance"] ** 0.5
-        )
+        rows = rng.standard_normal((len(factors), len(self.centre)))
+        rows *= np.sqrt(params["noise_variance"])
+        rows += factors @ params["loadings"].T
+        rows += params["mean"]
+        return rows
 
 
 def named(columns: Sequence[Column], places: Array, most: int = 8) -> str:
@@ -268,7 +283,7 @@ def _require_room(d: int, n_factors: int, isotropic: bool) -> None:
     """A model may not have more parameters than a covariance matrix (Ledermann's bound)."""
     most = d - 1
     if not isotropic and d > 2:
-        most = max(q for q in range(d) if (d - q) ** 2 >= d + q)
+        most = int(d + 0.5 - np.sqrt(2 * d + 0.25))  # the largest q with (d − q)² ≥ d + q
     if n_factors > most:
         raise ValueError(
             f"n_components={n_factors} is too many factors for the columns: with {d} feature(s), "

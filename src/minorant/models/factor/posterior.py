@@ -16,33 +16,53 @@ class Posterior(NamedTuple):
     factors: Array  # (q, B): the means
     whiteners: Array  # (B or 1, q, q): the covariance is whitenerᵀ·whitener
     residuals: Array  # (d, B): the cells less their fitted values; 0 where missing
+    squares: Array  # of the residuals
     loglik: Array  # (B,)
 
 
-def condition(params: Params, centre: Array, cells: Cells) -> Posterior:
-    loadings, noise, seen = params["loadings"], params["noise_variance"], cells.seen
-    d, q = loadings.shape
-    weighted, constants = loadings / noise[:, None], np.log(2 * math.pi * noise)
-    deviations = cells.values - (params["mean"] - centre)[:, None]
-    if seen is None:
-        information, constant = (weighted.T @ loadings)[None], constants.sum()
-    else:
-        deviations *= seen
-        each = (weighted[:, :, None] * loadings[:, None, :]).reshape(d, -1)
-        information, constant = (seen.T @ each).reshape(-1, q, q), constants @ seen
-    whiteners, log_dets, _ = FULL.factor(information + np.eye(q), np.zeros(q))
+class Conditioner:
+    """What one set of parameters makes of any block of rows."""
 
-    evidence = weighted.T @ deviations
-    if seen is None:
-        factors = whiteners[0].T @ (whiteners[0] @ evidence)
-    else:
-        factors = np.einsum("bji,bj->ib", whiteners, np.einsum("bji,ib->bj", whiteners, evidence))
-    residuals = deviations - loadings @ factors
-    if seen is not None:
-        residuals *= seen
-    # As a sum of squares, the distance stays exact when a noise variance is nearly 0.
-    distance = (1 / noise) @ residuals**2 + (factors**2).sum(axis=0)
-    return Posterior(factors, whiteners, residuals, -0.5 * (constant + log_dets + distance))
+    def __init__(self, params: Params) -> None:
+        self._mean, self._loadings = params["mean"], params["loadings"]
+        self._precisions = 1 / params["noise_variance"]
+        self._weighted = self._loadings.T * self._precisions
+        self._whitener, self._log_det = _whitened((self._weighted @ self._loadings)[None])
+        self._gain = self._whitener[0].T @ (self._whitener[0] @ self._weighted)
+
+    def factors(self, cells: Cells) -> Array:
+        """(q, B), and no more of the posterior."""
+        if cells.seen is not None:
+            return self.posterior(cells).factors
+        return self._gain @ cells.values - (self._gain @ (self._mean - cells.origin))[:, None]
+
+    def posterior(self, cells: Cells) -> Posterior:
+        seen, constants = cells.seen, np.log(2 * math.pi / self._precisions)
+        residuals = cells.values - (self._mean - cells.origin)[:, None]
+        if seen is None:
+            whiteners, constant = self._whitener, self._log_det + constants.sum()
+            factors = self._gain @ residuals
+        else:
+            residuals *= seen
+            each = self._weighted.T[:, :, None] * self._loadings[:, None, :]
+            whiteners, log_dets = _whitened(np.tensordot(seen.T, each, 1))
+            halfway = np.einsum("bji,ib->bj", whiteners, self._weighted @ residuals)
+            factors = np.einsum("bji,bj->ib", whiteners, halfway)
+            constant = log_dets + constants @ seen
+        work = np.dot(self._loadings, factors)
+        residuals -= work
+        if seen is not None:
+            residuals *= seen
+        # As a sum of squares, the distance stays exact when a noise variance is nearly 0.
+        squares = np.square(residuals, out=work)
+        distance = self._precisions @ squares + np.einsum("ib,ib->b", factors, factors)
+        return Posterior(factors, whiteners, residuals, squares, -0.5 * (constant + distance))
+
+
+def _whitened(information: Array) -> tuple[Array, Array]:
+    """The whiteners and log-determinants of the precisions, given each `information` (q, q)."""
+    q = information.shape[-1]
+    return FULL.factor(information + np.eye(q), np.zeros(q))[:2]
 
 
 def sums_of(posterior: Posterior, cells: Cells) -> Params:
@@ -53,7 +73,7 @@ def sums_of(posterior: Posterior, cells: Cells) -> Params:
     E[u·uᵀ] over all rows.
     """
     weights, size = cells.weights, len(posterior.factors) + 1
-    regressors = np.vstack([np.ones(len(weights)), posterior.factors])
+    regressors = np.concatenate([np.ones((1, len(weights))), posterior.factors])
     weighted = regressors * weights
     spread = np.zeros((len(posterior.whiteners), size, size))
     spread[:, 1:, 1:] = posterior.whiteners.mT @ posterior.whiteners
@@ -70,7 +90,7 @@ def sums_of(posterior: Posterior, cells: Cells) -> Params:
         "products": products,
         "spread": spread,
         "cross": posterior.residuals @ weighted.T,
-        "squares": posterior.residuals**2 @ weights,
+        "squares": posterior.squares @ weights,
         "latent": latent,
         "loglik": float(posterior.loglik @ weights),
     }
