@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minorant as mn
-from minorant.data.sequences import as_sequences
+from minorant.data.sequence_input import as_sequences
 
 LENGTHS = [1, 7, 40]
 X = np.random.default_rng(0).normal(size=48) + 5 * (np.arange(48) // 5 % 2)

@@ -15,7 +15,7 @@ from minorant.cli.reading import Sheet, folded, read_table
 from minorant.cli.reading.cells import Column
 from minorant.data import screening
 from minorant.data.convert import as_table
-from minorant.data.sequences import as_sequences
+from minorant.data.sequence_input import as_sequences
 from minorant.data.table import Table
 from minorant.families.censored.interval import with_bounds
 from minorant.families.choice import own_columns

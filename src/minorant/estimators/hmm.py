@@ -1,27 +1,19 @@
 """`HMM`: a mixture whose classes follow a Markov chain."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
-from minorant.data.frames import decoded_rows, take_rows
-from minorant.data.large.opening import is_large
-from minorant.data.large.sequences import as_partitioned_sequences
-from minorant.data.sequences import Sequences, as_sequences, listed
-from minorant.data.source import Source
-from minorant.data.table import Table
-from minorant.engine.fit import check_count, generator
+from minorant.data.frames import take_rows
+from minorant.data.sequences import Sequences
 from minorant.engine.result import Result
-from minorant.estimators.mixture import Mixture
-from minorant.estimators.sequential import Sequential, refuse_lengths_as
-from minorant.models.hmm.chain import Chain, LogitChain, dwell_times, long_run_shares
-from minorant.models.hmm.forecast import Forecast, forecast
+from minorant.estimators.fitted_hmm import FittedHMM
+from minorant.estimators.sequential import refuse_lengths_as
+from minorant.models.hmm.chain import Chain, LogitChain
 from minorant.models.hmm.model import HiddenMarkovModel
-from minorant.models.mixture.imputation import drawn_given
 from minorant.models.mixture.model import MixtureModel, Rows
 from minorant.models.mixture.plan import Plan
 from minorant.params.errors import IdentifiabilityWarning, warn
@@ -31,7 +23,7 @@ from minorant.report.summary import Description
 _FEW_STEPS = 5
 
 
-class HMM(Sequential, Mixture):
+class HMM(FittedHMM):
     """A hidden Markov model, whose states emit rows of any family. The options are `Mixture`'s.
 
     `covariates` drive the transitions, by a multinomial logit for each state that is left.
@@ -48,15 +40,10 @@ class HMM(Sequential, Mixture):
         `startprob` or `transmat` stay, and are no parameters.
     transition_coef_ : with `covariates`, in place of `transmat_`: the (K, K, p) log-odds of each
         move against that to state 0. `predictors_["transition_coef"]` names the last axis.
-    weights_ : each state's share of the steps in the fit.
-    stationary_ : the same in the long run.
-    dwell_times_ : the mean length of a stay in each state.
     """
 
     _model_type: type[MixtureModel] = HiddenMarkovModel
-    _model: HiddenMarkovModel
     _entries_by_class = ("startprob",)
-    _shares: Array | None = None
     _starved: Sequence[str] = ()
 
     def _membership(self) -> Chain:
@@ -74,7 +61,12 @@ class HMM(Sequential, Mixture):
         start: Any = None,
         labels: Any = None,
     ) -> Self:
-        """Fit by Baum–Welch. `start` and `labels`, which are known states, are as in `Mixture`."""
+        """Fit the sequences in `X` by Baum–Welch. `y` is ignored.
+
+        `sample_weight` has an entry for each sequence or each row. `start` is a state for each
+        row, a dict like `params_`, or a fitted estimator; a complete one replaces the search.
+        `labels` (n,) gives the states that are known, with None, NaN or −1 for the other rows.
+        """
         start = self._or_warm(start)
         read = partial(self._table_from, sample_weight=None, start=start)
         table = self._sequences(X, sample_weight, lengths, groups, read)
@@ -82,7 +74,7 @@ class HMM(Sequential, Mixture):
         return super().fit(table, start=start, labels=_sorted_like(table, labels))
 
     def fit_predict(self, X: Any, y: Any = None, **fit_options: Any) -> Array:
-        """Fit, and return the likeliest path through the states that are known."""
+        """(n,): `fit` with `fit_options`, then the likeliest path through any known states."""
         layout = {name: fit_options.get(name) for name in ("lengths", "groups")}
         table = self.fit(X, y, **fit_options)._source(X, **layout)
         _, rows = self.bind(table, labels=fit_options.get("labels"))
@@ -121,24 +113,6 @@ class HMM(Sequential, Mixture):
         notices = [*described.notices, *self._starved]
         return replace(described, title=title, notices=notices, heading="state")
 
-    def _sequences(self, X: Any, sample_weight: Any, lengths: Any, groups: Any, read: Any) -> Any:
-        is_one_map = isinstance(X, np.memmap) and lengths is None and groups is None
-        if is_large(X) and not is_one_map:
-            return as_partitioned_sequences(X, sample_weight, lengths, groups, read, self.n_jobs)
-        return as_sequences(X, sample_weight, lengths, groups, read)
-
-    def _source(
-        self, X: Any, sample_weight: Any = None, lengths: Any = None, groups: Any = None
-    ) -> Sequences:
-        if not is_large(X):
-            return self._table(X, sample_weight, lengths, groups)
-        groups = self._id_column if lengths is None and groups is None else groups
-        return self._sequences(X, sample_weight, lengths, groups, partial(Mixture._source, self))
-
-    def _partial_table(self, X: Any, lengths: Any = None, groups: Any = None) -> Sequences:
-        groups = self._groups(X, lengths, groups)
-        return as_sequences(X, None, lengths, groups, super()._partial_table)
-
     def bind(
         self,
         X: Any,
@@ -154,142 +128,6 @@ class HMM(Sequential, Mixture):
             read = partial(self._table_to_fit, sample_weight=None, grid={})
             table = self._sequences(X, sample_weight, lengths, groups, read)
         return super().bind(table, labels=_sorted_like(table, labels))
-
-    def infer(
-        self,
-        X: Any,
-        sample_weight: Any = None,
-        kind: str = "observed",
-        *,
-        lengths: Any = None,
-        groups: Any = None,
-        **options: Any,
-    ) -> Any:
-        """Standard errors and intervals at `params_`; see `minorant.infer`."""
-        return super().infer(self._source(X, sample_weight, lengths, groups), None, kind, **options)
-
-    def _by_row(self, method: str, X: Any, lengths: Any, groups: Any) -> Array:
-        table = self._source(X, None, lengths, groups)
-        by_row = getattr(self._model, method)(self.params_, self._each_row(table))
-        return table.in_users_order(by_row)
-
-    def predict(self, X: Any, lengths: Any = None, *, groups: Any = None) -> Array:
-        """(n,): the likeliest path of states, by Viterbi's algorithm."""
-        return self._by_row("best_path", X, lengths, groups)
-
-    def predict_proba(self, X: Any, lengths: Any = None, *, groups: Any = None) -> Array:
-        """(n, K): the probability of each state, given the whole sequence."""
-        return self._by_row("responsibilities", X, lengths, groups)
-
-    def filter(self, X: Any, lengths: Any = None, *, groups: Any = None) -> Array:
-        """(n, K): the probability of each state, given the rows up to this one."""
-        return self._by_row("filtered", X, lengths, groups)
-
-    def score_samples(self, X: Any, lengths: Any = None, *, groups: Any = None) -> Array:
-        """(n,): the log-likelihood of each row, given those before. They add up to the total."""
-        return self._by_row("row_loglik", X, lengths, groups)
-
-    def _loglik(self, table: Source) -> float:
-        return self._model.loglik(self.params_, self._rows(table.without_weightless_rows()))
-
-    def icl(self, X: Any, sample_weight: Any = None, **layout: Any) -> float:
-        return super().icl(self._source(X, sample_weight, **layout))
-
-    def predict_response(self, X: Any, by_component: bool = False, **layout: Any) -> Array:
-        """As in `Mixture`. No response is used, so the states follow from the chain alone."""
-        table = self._partial_table(X, **layout)
-        return table.in_users_order(super().predict_response(table, by_component))
-
-    def impute(
-        self, X: Any, draws: int | None = None, random_state: Any = None, **layout: Any
-    ) -> Any:
-        """As in `Mixture`, but given the whole sequence. A list of sequences stays a list."""
-        filled = partial(self._imputed, draws=draws, random_state=generator(random_state))
-        if (parts := listed(X)) is None or any(given is not None for given in layout.values()):
-            return filled(X, self._table(X, **layout))
-        each = [filled(part, self._table(part)) for part in parts]
-        return each if draws is None else [list(copy) for copy in zip(*each, strict=True)]
-
-    def sample(
-        self, n_samples: int = 1, random_state: Any = None, *, given: Any = None, **layout: Any
-    ) -> tuple[Any, Array]:
-        """One sequence of `n_samples` steps, or several of some `lengths`, and the states.
-
-        `given` holds the columns that the model does not describe: covariates, predictors and
-        trials. The draw then has its sequences and its number of rows.
-        """
-        table = self._unseen(n_samples, given, **layout)
-        values, states = drawn_given(self._model, self.params_, table, generator(random_state))
-        values, states = map(table.in_users_order, (values, states))
-        return decoded_rows(values, self._columns, self._library), states
-
-    def _unseen(self, n_steps: int, given: Any, **layout: Any) -> Sequences:
-        """Steps of which only the `given` columns are known."""
-        check_is_fitted(self, "params_")
-        check_count("the number of steps", n_steps)
-        modelled = self._model.family.modelled_among(self._columns)
-        if given is not None:
-            table = self._partial_table(given, **layout)
-            if n_steps not in (1, table.n_rows):
-                raise ValueError(f"given has {table.n_rows} rows, for {n_steps} steps")
-            return replace(table, values=table.without_cells(modelled).values)
-        if needed := [column.name for column in self._columns if column.name not in modelled]:
-            raise ValueError(f"the model takes {needed} as given: pass rows of them as given=")
-        if n_steps == 1 and layout.get("lengths") is not None:
-            n_steps = int(np.sum(layout["lengths"]))
-        blank = Table(np.full((n_steps, len(modelled)), np.nan), self._columns)
-        return as_sequences(blank, **layout)
-
-    def _simulate(self, table: Any, rng: np.random.Generator) -> Table:
-        copies = np.arange(table.units.n_rows).repeat(table.units.row_weights.astype(int))
-        return super()._simulate(replace(table.chosen(copies), weights=None), rng)
-
-    def forecast(
-        self,
-        X: Any,
-        steps: int = 1,
-        *,
-        quantiles: Sequence[float] = (0.05, 0.5, 0.95),
-        given: Any = None,
-    ) -> Forecast:
-        """The `steps` that follow the one sequence `X`. `given` is for them, as in `sample`."""
-        past, future = self._table(X), self._unseen(steps, given)
-        if (count := max(len(past.firsts), len(future.firsts))) > 1:
-            raise ValueError(f"a forecast continues one sequence, and there are {count}")
-        if not all(0 < level < 1 for level in quantiles):
-            raise ValueError(f"quantiles must lie between 0 and 1, not {quantiles}")
-        return forecast(self._model, self.params_, past, future, quantiles)
-
-    def transition_matrices(self, X: Any) -> Array:
-        """(n, K, K): the probabilities of the moves into each row, given its covariates."""
-        check_is_fitted(self, "params_")
-        table = super()._partial_table(X)
-        return self._model.membership.matrices(self.params_, table.block())
-
-    @property
-    def weights_(self) -> Array:
-        if self._shares is not None:
-            return self._shares
-        return self.stationary_ if "transmat" in self.params_ else self.startprob_
-
-    @property
-    def stationary_(self) -> Array:
-        return long_run_shares(self.startprob_, self.transmat_)
-
-    @property
-    def dwell_times_(self) -> Array:
-        return dwell_times(self.transmat_)
-
-    @property
-    def predictors_(self) -> dict[Hashable, list[str]]:
-        if isinstance(chain := self._model.membership, LogitChain):
-            return super().predictors_ | {chain.entry: list(chain.logit.design.names)}
-        return super().predictors_
-
-    def _for_mixtures_only(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise TypeError("this method takes the rows as independent, and those of an HMM are not")
-
-    kl_divergence = g_squared = bivariate_residuals = odds_ratios = _for_mixtures_only
 
 
 def _sorted_like(table: Sequences, labels: Any) -> Any:

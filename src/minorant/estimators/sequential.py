@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from minorant.data.sequences import Sequences, as_sequences, has_column
+from minorant.data.sequence_input import as_sequences, has_column
+from minorant.data.sequences import Sequences
 from minorant.data.table import Table
 from minorant.estimators.base import Estimator
 

@@ -9,7 +9,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from minorant.data.convert import as_table
-from minorant.data.sequences import Sequences, as_sequences, listed
+from minorant.data.sequence_input import as_sequences, listed
+from minorant.data.sequences import Sequences
 from minorant.data.source import Column
 from minorant.engine.fit import check_count, generator
 from minorant.engine.result import Result
@@ -221,9 +222,7 @@ class StateSpace(Sequential, ContinuousEstimator):
         return self._imputed(table, draws, random_state, completed)
 
     def _unweighted(self, table: Any) -> Sequences:
-        return table.chosen(
-            np.arange(table.units.n_rows).repeat(table.units.row_weights.astype(int))
-        )
+        return table.repeated()
 
     def _plot(self, X: Any, ax: Any, columns: Any = None, **layout: Any) -> Any:
         """The smoothed signal of one column, by default the first."""

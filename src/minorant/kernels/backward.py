@@ -9,19 +9,9 @@ import math
 import numpy as np
 
 from minorant.kernels.coded import TRUSTED, joint_at, log_joint, log_of, settle
-from minorant.kernels.jit import kernel
-from minorant.kernels.simd import load, maximum, splat, store
-from minorant.kernels.trellis import (
-    FAINT,
-    LANES,
-    LOG_FAINT,
-    Moves,
-    Trellis,
-    inlined,
-    lane,
-    move_into,
-    template,
-)
+from minorant.kernels.jit import inlined, kernel, template
+from minorant.kernels.simd import lane, load, maximum, splat, store
+from minorant.kernels.trellis import FAINT, LANES, LOG_FAINT, Moves, Trellis, move_into
 
 
 @kernel
@@ -121,7 +111,7 @@ def _glide_back(
         t -= 1
 
 
-@kernel
+@inlined
 def _unmend(
     ahead: np.ndarray,
     odds: np.ndarray,

@@ -5,24 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from minorant.kernels.jit import kernel
+from minorant.kernels.jit import inlined, kernel
 from minorant.kernels.simd import load, maximum, splat, store, total
-from minorant.kernels.trellis import (
-    LANES,
-    LOG_FAINT,
-    LOWEST,
-    inlined,
-)
+from minorant.kernels.trellis import LANES, LOG_FAINT, LOWEST
 
 TRUSTED = 1e-75  # beside this, faint terms are lost in rounding
 
 
-@kernel
+@inlined
 def coded(log: float) -> float:
     return log if log < LOG_FAINT else math.exp(log)
 
 
-@kernel
+@inlined
 def log_of(coded: float) -> float:
     return coded if coded < 0 else math.log(coded)
 
@@ -41,7 +36,7 @@ def _mass(ahead: np.ndarray, odds: np.ndarray, s: int, t: int) -> float:
     return total(added)
 
 
-@kernel
+@inlined
 def log_joint(ahead: np.ndarray, odds: np.ndarray, s: int, t: int, out: np.ndarray) -> None:
     for k in range(len(out)):
         a, b = ahead[s, t, k], odds[s, t, k]

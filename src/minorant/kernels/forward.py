@@ -13,25 +13,15 @@ import math
 import numpy as np
 
 from minorant.kernels.coded import TRUSTED, coded, joint_at, log_joint, log_mass, settle
-from minorant.kernels.jit import kernel
-from minorant.kernels.simd import load, maximum, splat, store, total
-from minorant.kernels.trellis import (
-    LANES,
-    LOWEST,
-    Moves,
-    Trellis,
-    inlined,
-    is_below,
-    lane,
-    move_into,
-    template,
-)
+from minorant.kernels.jit import inlined, kernel, template
+from minorant.kernels.simd import is_below, lane, load, maximum, splat, store, total
+from minorant.kernels.trellis import LANES, LOWEST, Moves, Trellis, move_into
 
 _LOW = 1e-40  # below this, predictions are scaled up
 _LOG_ROUNDING = -40.0
 
 
-@kernel
+@inlined
 def _mend(
     ahead: np.ndarray, odds: np.ndarray, logs: np.ndarray, s: int, t: int, m: int, joint: np.ndarray
 ) -> float:

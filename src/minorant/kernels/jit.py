@@ -43,6 +43,17 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return compiled
 
 
+# A part of a kernel that allocates nothing, and so costs neither a call nor a count of references.
+inlined = numba.njit(
+    forceinline=True,
+    _nrt=False,
+    error_model="numpy",
+    no_cpython_wrapper=True,
+    no_cfunc_wrapper=True,
+)
+template = numba.njit(inline="always")  # a part that takes its number of lanes as a constant
+
+
 def _private_temporary_folder() -> Path | None:
     """A folder that no other user can write to: what is cached there will be run."""
     try:

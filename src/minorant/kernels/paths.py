@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from minorant.kernels.jit import kernel
-from minorant.kernels.simd import load, maximum, splat, store
-from minorant.kernels.trellis import LANES, Moves, inlined, is_below, lane, move_into, template
+from minorant.kernels.jit import inlined, kernel, template
+from minorant.kernels.simd import is_below, lane, load, maximum, splat, store
+from minorant.kernels.trellis import LANES, Moves, move_into
 
 
 @kernel

@@ -141,6 +141,27 @@ def total(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def lane(_: Any, vector: Any, i: Any) -> Any:
+    """The `i`th value of a vector."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return builder.extract_element(*args)
+
+    return types.float64(vector, types.intp), emit
+
+
+@intrinsic
+def is_below(_: Any, vector: Any, bar: Any) -> Any:
+    """Whether any value of a vector is below that of `bar`."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        marks = builder.bitcast(builder.fcmp_ordered("<", *args), ir.IntType(vector.lanes))
+        return builder.icmp_unsigned("!=", marks, marks.type(0))
+
+    return types.boolean(vector, bar), emit
+
+
+@intrinsic
 def transposed(_: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """The columns of four vectors of four lanes."""
 

@@ -5,15 +5,12 @@ Sweeps run along time, so their vectors run along the K states, padded to P. The
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 
 from minorant.kernels.elementary import exp
-from minorant.kernels.jit import kernel
+from minorant.kernels.jit import inlined, kernel
 from minorant.kernels.simd import (
     WIDE,
     elementwise,
@@ -54,32 +51,6 @@ class Moves(NamedTuple):
     logs: np.ndarray  # like `forth`, but exact
     logs_back: np.ndarray  # their transposes
     first: np.ndarray  # (S, K): the logs of the start probabilities
-
-
-# A part of a kernel, which costs no call. A `template` may also take its lanes as a constant.
-inlined = numba.njit(
-    forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
-template = numba.njit(inline="always")
-
-
-@intrinsic
-def lane(_: Any, vector: Any, i: Any) -> Any:
-    """The `i`th value of a vector."""
-    return numba.float64(vector, numba.intp), lambda _, builder, __, args: builder.extract_element(
-        *args
-    )
-
-
-@intrinsic
-def is_below(_: Any, vector: Any, bar: Any) -> Any:
-    """Whether any value of a vector is below that of `bar`."""
-
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        marks = builder.bitcast(builder.fcmp_ordered("<", *args), ir.IntType(vector.lanes))
-        return builder.icmp_unsigned("!=", marks, marks.type(0))
-
-    return numba.boolean(vector, bar), emit
 
 
 @inlined

@@ -12,7 +12,7 @@ from minorant.data.convert import narrowed
 from minorant.data.frames import as_frame
 from minorant.data.large.store import Chunk, Pieces, Store
 from minorant.data.profile import Profile, merge_profiles
-from minorant.data.sequences import without_ids
+from minorant.data.sequence_input import without_ids
 from minorant.data.source import Column
 from minorant.data.table import Table
 

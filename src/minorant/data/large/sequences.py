@@ -11,7 +11,8 @@ from minorant.data.convert import as_weights
 from minorant.data.large.opening import Opened, as_store, is_large
 from minorant.data.large.partitioned import Partitioned
 from minorant.data.large.store import Chunk, Runs, Store, joined_tables
-from minorant.data.sequences import InSequences, Sequences, read_groups, read_lengths, without_ids
+from minorant.data.sequence_input import read_groups, read_lengths, without_ids
+from minorant.data.sequences import InSequences, Sequences
 from minorant.data.source import Column
 from minorant.data.table import Table
 from minorant.params.cached import cached_property

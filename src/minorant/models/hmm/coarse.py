@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from minorant.data.sequences import Sequences, as_sequences
+from minorant.data.sequence_input import as_sequences
+from minorant.data.sequences import Sequences
 from minorant.engine.loop import Settings
 from minorant.families.gaussian.family import Gaussian
 from minorant.models.hmm.chain import Chain

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minorant.data.sequences import InSequences, as_sequences
+from minorant.data.sequence_input import as_sequences
+from minorant.data.sequences import InSequences
 from minorant.data.source import Block, Blocks, Source
 from minorant.data.table import add_trees
 from minorant.kernels.memory import Scratch
