@@ -187,7 +187,7 @@ def test_a_formula_with_covariates_is_the_librarys_fit():
 
 def test_bounds_stand_alone_and_other_columns_are_named_as_unused():
     bins = load("faithful").eval("low = waiting // 5 * 5").eval("high = low + 5")
-    bins["high"] = bins.high.where(bins.low < 90, np.inf)
+    bins["high"] = np.where(bins.low < 90, bins.high, np.inf)
     done = run("-", "-k2", "--family=interval:gaussian:low:high", input=bins.to_csv(index=False))
     model = mn.Mixture(2, fam.Interval("gaussian", "low", "high")).fit(bins[["low", "high"]])
     assert f"log-likelihood {model.loglik_:.3f}" in done.stdout

@@ -240,7 +240,7 @@ def test_ordinary_columns_are_no_identifiers(name, cells):
 @pytest.mark.parametrize("dirt", ["3,4", "n/a", "<5", "kg"])
 @pytest.mark.parametrize("kind", [str, object])
 def test_a_dirty_cell_does_not_turn_numbers_into_categories(dirt, kind):
-    X = PENGUINS.astype({"bill_depth_mm": kind})
+    X = PENGUINS.astype({"bill_depth_mm": kind}).where(PENGUINS.notna())
     X.loc[17, "bill_depth_mm"] = dirt
     with pytest.raises(ValueError, match=f"row 17, column 'bill_depth_mm' holds '{dirt}' among"):
         mn.Mixture(2).fit(X)
@@ -248,7 +248,7 @@ def test_a_dirty_cell_does_not_turn_numbers_into_categories(dirt, kind):
 
 def test_numbers_held_as_text_are_refused():
     with pytest.raises(ValueError, match="'bill_depth_mm' holds numbers as text"):
-        mn.Mixture(2).fit(PENGUINS.astype({"bill_depth_mm": str}))
+        mn.Mixture(2).fit(PENGUINS.astype({"bill_depth_mm": str}).where(PENGUINS.notna()))
     with pytest.raises(ValueError, match=r"row 3, column 'q' holds 'n/a'"):
         mn.Mixture(2).fit(with_column("q", ["1", "2", "3", "n/a"]))
 

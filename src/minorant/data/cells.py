@@ -84,7 +84,9 @@ def factorize(cells: Any, subject: str) -> tuple[Array, list[Any], list[Any] | N
     if pa.types.is_temporal(cells.type) if is_arrow else cells.dtype.kind in "mM":
         raise ValueError(f"{subject} holds dates or times: turn them into numbers, or leave it out")
     if is_arrow and pa.types.is_dictionary(cells.type):
-        cells, is_arrow = cells.to_pandas().array, False
+        # polars numbers its levels without a sign, which older pyarrow cannot hand to pandas.
+        signed = pa.dictionary(pa.int32(), cells.type.value_type, cells.type.ordered)
+        cells, is_arrow = cells.cast(signed).to_pandas().array, False
     try:
         codes, seen = _factorize_arrow(cells) if is_arrow else pd.factorize(cells)
     except (TypeError, NotImplementedError):
