@@ -7,6 +7,8 @@ the peak of resident memory.
 import argparse
 import tempfile
 import time
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -34,11 +36,24 @@ def write(rows, path):
         pq.write_table(pa.table({f"x{j}": cells for j, cells in enumerate(rows.T)}), path)
 
 
-def one_pass(fit, X):
+def one_pass(fit, X, keep=True):
+    """A function that makes a pass over `X`, and returns the log-likelihood."""
     model, rows = fit.bind(X)
+    rows = model.rows(rows.source, keep=keep)
+    return lambda: model.e_step(fit.params_, rows)[1]
+
+
+def in_turns(*functions, rounds=6):
+    """The least time of each. They take turns, so that a slow spell of the machine hits all."""
     with one_blas_thread():
-        elapsed, (_, loglik) = seconds(lambda: model.e_step(fit.params_, rows), 3)
-    return elapsed, loglik
+        timed = [[seconds(function, 1) for function in functions] for _ in range(rounds)]
+    return np.min([[elapsed for elapsed, _ in row] for row in timed], axis=0).tolist()
+
+
+def require_same(passes):
+    expected, *others = (each() for each in passes)
+    for loglik in others:
+        check_agreement(expected, loglik, "in chunks", 1e-10)
 
 
 def start(rows, k=K, **options):
@@ -57,15 +72,19 @@ def files(sizes):
         def decode(i):
             return pq.read_table(paths[i], use_threads=False).num_rows
 
-        for n_jobs in sorted({1, thread_count(None)}):
-            decoding, _ = seconds(lambda n=n_jobs: in_order(decode, len(paths), n))
-            for k in sizes:
-                fit = start(X, k, n_jobs=n_jobs)
-                (memory, loglik), *streamed = (one_pass(fit, each) for each in (X, arrays, parquet))
-                for _, other in streamed:
-                    check_agreement(loglik, other, "files", 1e-10)
-                ratios = streamed[0][0] / memory, streamed[1][0] / max(memory, decoding)
-                yield k, n_jobs, 1e9 * memory / len(X), 1e9 * decoding / len(X), *ratios
+        for n_jobs, k in product(sorted({1, thread_count(None)}), sizes):
+            fit = start(X, k, n_jobs=n_jobs)
+            passes = [one_pass(fit, X)]
+            passes += [
+                one_pass(fit, rows, keep) for rows in (arrays, parquet) for keep in (True, False)
+            ]
+            require_same(passes)
+            decoding, memory, *times = in_turns(
+                partial(in_order, decode, len(paths), n_jobs), *passes
+            )
+            bases = [memory] * 2 + [max(memory, decoding)] * 2
+            ratios = np.divide(times, bases).tolist()
+            yield k, n_jobs, 1e9 * memory / len(X), 1e9 * decoding / len(X), *ratios
 
 
 def cluster():
@@ -76,16 +95,15 @@ def cluster():
     X = np.concatenate([piece(i) for i in range(n_pieces)])
     fits = [start(X, k, n_jobs=2) for k in (K, 3 * K)]
     threaded = [one_pass(fit, X) for fit in fits]
-    del X
     options = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": options}
     with LocalCluster(n_workers=2, threads_per_worker=1, **local) as workers, Client(workers):
         chunks = (FILE_ROWS,) * n_pieces, (D,)
         X = da.map_blocks(lambda block_id: piece(block_id[0]), chunks=chunks, meta=np.empty((0, 0)))
         X = X.persist()
-        for fit, (memory, loglik) in zip(fits, threaded, strict=True):
-            elapsed, other = one_pass(fit, X)
-            check_agreement(loglik, other, "Dask", 1e-10)
+        for fit, in_memory in zip(fits, threaded, strict=True):
+            require_same(passes := [in_memory, one_pass(fit, X)])
+            memory, elapsed = in_turns(*passes)
             yield fit.n_components, 1e9 * memory / N_CLUSTER_ROWS, elapsed / memory
 
 
@@ -111,8 +129,8 @@ def main(gigabytes=None, kind="npy", parts=("files", "cluster")):
     if "files" in parts:
         print_table(
             "A pass from the page cache: .npy over memory, and Parquet over the larger of memory "
-            "and decoding",
-            ["K", "threads", "memory ns/row", "decoding ns/row", ".npy", "Parquet"],
+            "and decoding; with blocks kept, and read afresh",
+            ["K", "threads", "memory ns", "decoding ns", ".npy", "afresh", "Parquet", "afresh"],
             list(files([3, K, 3 * K])),
         )
     if "cluster" in parts:
