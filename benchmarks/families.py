@@ -1,13 +1,13 @@
 """One EM iteration of each family against StepMix and pomegranate, and the cost of missing cells.
 
-All run plain EM from one start. The peers get their fastest form: StepMix gets items that are
-one-hot coded already, and pomegranate keeps its single precision and checks no data.
+All run plain EM from one start.
 """
 
 import warnings
-from importlib.util import find_spec
+from functools import partial
 
 import numpy as np
+from mixture_peers import peers_at
 from timing import check_agreement, print_table, seconds_per_iteration
 
 import minorant as mn
@@ -15,6 +15,7 @@ from minorant import families as fam
 
 N_ROWS = 200_000
 PEER_STEPS = 4
+TOLERANCES = {"StepMix": 1e-8, "pomegranate": 1e-4}  # on the log-likelihood
 # family, columns, levels of an item, components, share of missing cells
 AGAINST_PEERS = [
     ("bernoulli", 30, 2, 8, 0.0),
@@ -26,7 +27,7 @@ AGAINST_PEERS = [
     ("categorical", 30, 4, 8, 0.1),
     ("poisson", 10, None, 8, 0.0),
     ("exponential", 10, None, 8, 0.0),
-    ("log-normal", 10, None, 8, 0.0),
+    ("log_normal", 10, None, 8, 0.0),
 ]
 WITH_GAPS = [
     ("gaussian", 10, None, 8, 0.1),
@@ -76,79 +77,16 @@ def time_minorant(family, X, start):
         return seconds_per_iteration(fit)[0], fit(PEER_STEPS)
 
 
-def time_stepmix(name, X, start):
-    if name not in ("bernoulli", "categorical") or not find_spec("stepmix"):
-        return None
-    from stepmix import StepMix
-
-    probs, options = start["probs"], {}
-    measurement = ("binary" if name == "bernoulli" else name) + "_nan" * bool(np.isnan(X).any())
-    if name == "categorical":
-        _, d, n_levels = probs.shape
-        X = np.where(np.isnan(X)[..., None], np.nan, X[..., None] == np.arange(n_levels))
-        X = X.reshape(len(X), -1)
-        options = {
-            "integer_codes": False,
-            "max_n_outcomes": n_levels,
-            "total_outcomes": d * n_levels,
-        }
-    model = StepMix(
-        len(probs), measurement=measurement, measurement_params=options, max_iter=1, progress_bar=0
-    )
-
-    def fit(n):
-        # StepMix takes no start, so these are the two calls that its own loop makes.
-        model.fit(X[:100])
-        model.weights_, model._mm.parameters["pis"] = (
-            start["weights"],
-            probs.reshape(len(probs), -1),
-        )
-        for _ in range(n):
-            model._m_step(X, np.exp(model._e_step(X)[1]))
-        return model._e_step(X)[0] * len(X)
-
-    return seconds_per_iteration(fit, 1, PEER_STEPS, repeats=1)
-
-
-def time_pomegranate(name, X, start):
-    if np.isnan(X).any() or not find_spec("pomegranate"):
-        return None
-    import torch
-    from pomegranate import distributions
-    from pomegranate.gmm import GeneralMixtureModel
-
-    rows = torch.tensor(X, dtype=torch.int32 if name == "categorical" else torch.float32)
-    kind = getattr(distributions, name.title().replace("-", ""))
-    entries = [value for key, value in start.items() if key != "weights"]
-    if name == "exponential":
-        entries = [1 / start["rates"]]
-
-    def fit(n):
-        parts = [
-            kind(*(torch.tensor(value, dtype=torch.float32) for value in own), check_data=False)
-            for own in zip(*entries, strict=True)
-        ]
-        model = GeneralMixtureModel(parts, check_data=False)
-        for _ in range(n):
-            model.summarize(rows)
-            model.from_summaries()
-        return float(model.log_probability(rows).double().sum())
-
-    seconds, loglik = seconds_per_iteration(fit, 1, PEER_STEPS, repeats=1)
-    # Its log-normal density is that of the logs.
-    return seconds, loglik - (np.log(X).sum() if name == "log-normal" else 0.0)
-
-
 def against_peers(name, d, n_levels, k, missing):
     family, X, start = problem(name, d, n_levels, k, missing)
     ours, loglik = time_minorant(family, X, start)
-    ratios = []
-    peers = ("StepMix", time_stepmix, 1e-8), ("pomegranate", time_pomegranate, 1e-4)
-    for peer, time_peer, tolerance in peers:
-        if timed := time_peer(name, X, start):
-            check_agreement(loglik, timed[1], peer, tolerance)
-        ratios.append(timed and timed[0] / ours)
-    return [name, d, n_levels, k, f"{missing:.0%}", 1e3 * ours, *ratios]
+    ratios = dict.fromkeys(TOLERANCES)
+    for title, peer in peers_at(name, start, missing > 0).items():
+        steps = partial(peer.steps, peer.read(X))
+        theirs, their_loglik = seconds_per_iteration(steps, 1, PEER_STEPS, repeats=1)
+        check_agreement(loglik, their_loglik, title, TOLERANCES[title])
+        ratios[title] = theirs / ours
+    return [name, d, n_levels, k, f"{missing:.0%}", 1e3 * ours, *ratios.values()]
 
 
 def with_gaps(name, d, n_levels, k, missing):
@@ -160,7 +98,7 @@ def main():
     shape = ["family", "d", "levels", "K", "missing", "ms"]
     print_table(
         f"One iteration on {N_ROWS:,} rows, and how many times as long the peers take",
-        [*shape, "StepMix", "pomegranate"],
+        [*shape, *TOLERANCES],
         [against_peers(*case) for case in AGAINST_PEERS],
     )
     print_table(

@@ -8,12 +8,12 @@ import subprocess
 import tempfile
 import time
 import warnings
-from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
+from stepmix import StepMix
 from timing import check_agreement, print_table, seconds
 
 import minorant as mn
@@ -67,10 +67,6 @@ def regression(kind):
 
 
 def time_stepmix(items, X):
-    if not find_spec("stepmix"):
-        return None
-    from stepmix import StepMix
-
     model = StepMix(
         N_COMPONENTS,
         measurement="binary",

@@ -13,7 +13,7 @@ from cases import Operation, command, csv_file
 from minorant import families as fam
 
 N_STEPS, TRIALS, MISSING = 10, 20, 0.1
-WORDS = np.array(["never", "often", "rarely", "sometimes", "usually", "weekly"])  # in order
+WORDS = ["never", "often", "rarely", "sometimes", "usually", "weekly"]  # in order
 # The range of each entry (K, d), for the families that have only such entries.
 RANGES = {
     "bernoulli": {"probs": (0.1, 0.9)},
@@ -62,11 +62,10 @@ def are_same_classes(ours, theirs):
     return np.mean(ours == np.asarray(theirs)) > 0.995
 
 
-def operations(model, X, shape, peers=None, coded=None, sampling=None):
-    """What every model gets. `model` is at the truth, and the peers read `coded`, or else `X`."""
-    peers, k, truth = peers or {}, model.n_components, model.params_
-    rows = {name: peer.read(X if coded is None else coded) for name, peer in peers.items()}
-    options = {"family": model.family, "covariates": model.covariates}
+def operations(model, X, shape, peers=None, given=None):
+    """What every model gets, and more where it has peers. `model` is at the true parameters."""
+    peers, truth = peers or {}, model.params_
+    rows = {name: peer.read(X) for name, peer in peers.items()}
     plain = {"tol": 0, "max_iter": N_STEPS, "accelerate": False}
 
     def theirs(method, *arguments):
@@ -74,34 +73,34 @@ def operations(model, X, shape, peers=None, coded=None, sampling=None):
         return {n: partial(getattr(p, method), rows[n], *arguments) for n, p in having.items()}
 
     def steps():
-        return mn.Mixture(k, **options, **plain).fit(X, start=truth).loglik_
+        return unfitted(model, **plain).fit(X, start=truth).loglik_
+
+    def steps_of_em():
+        return mn.em(unfitted(model), X, truth, **plain).loglik
 
     yield Operation(f"fit, {N_STEPS} steps", shape, steps, theirs("steps", N_STEPS), are_close)
-    yield Operation("default fit", shape, lambda: mn.Mixture(k, **options).fit(X), is_search=True)
+    predict = partial(model.predict, X)
+    yield Operation("predict", shape, predict, theirs("predict"), are_same_classes)
+    sample = partial(model.sample, len(X) if given is None else 1, given=given)
     yield Operation(
-        "predict", shape, partial(model.predict, X), theirs("predict"), are_same_classes
-    )
-    samplers = {name: partial(peer.sample, len(X)) for name, peer in peers.items()}
-    yield Operation(
-        "sample", shape, partial(model.sample, **sampling or {"n_samples": len(X)}), samplers
+        "sample", shape, sample, {n: partial(p.sample, len(X)) for n, p in peers.items()}
     )
     if peers:
-        yield Operation(
-            f"mn.em, {N_STEPS} steps",
-            shape,
-            lambda: mn.em(mn.Mixture(k, **options), X, truth, **plain).loglik,
-            theirs("steps", N_STEPS),
-            are_close,
-        )
+        name = f"mn.em, {N_STEPS} steps"
+        yield Operation(name, shape, steps_of_em, theirs("steps", N_STEPS), are_close)
         for method in "predict_proba", "score":
             ours = partial(getattr(model, method), X)
             yield Operation(method, shape, ours, theirs(method), are_close)
 
 
+def unfitted(model, **options):
+    return mn.Mixture(model.n_components, model.family, model.covariates, **options)
+
+
 def analysis(model, X, shape):
-    """What no peer has."""
-    unfitted = mn.Mixture(model.n_components, model.family, model.covariates)
-    yield Operation("infer", shape, partial(unfitted.fit(X, start=model.params_).infer, X))
+    """The slow operations, which a few models stand for."""
+    yield Operation("default fit", shape, partial(unfitted(model).fit, X), is_search=True)
+    yield Operation("infer", shape, partial(unfitted(model).fit(X, start=model.params_).infer, X))
 
 
 def one_family(name, widths, n_rows, rng):
@@ -128,33 +127,35 @@ def one_family(name, widths, n_rows, rng):
 
 
 def mixed_frame(n_rows, rng):
-    """Measurements and worded answers, with gaps. StepMix gets them as an array of codes."""
+    """Measurements and answers with gaps: as codes, which StepMix needs, and in words."""
     weights, (d, n_items, n_levels) = draw_weights(rng), rng.integers(3, 7, size=3)
     numbers, items = tuple(f"x{j}" for j in range(d)), tuple(f"q{j}" for j in range(n_items))
-    family = {numbers: fam.Gaussian("diag"), items: "categorical"}
-    parts = {
-        numbers: entries_of("normal", len(weights), d, None, rng),
-        items: entries_of("categorical", len(weights), n_items, n_levels, rng),
-    }
-    truth = {"weights": weights, "families": parts}
-    coded = with_gaps(mn.Mixture.from_params(truth, family=family).sample(n_rows, rng)[0], rng)
-    frame = pd.DataFrame(coded, columns=[*numbers, *items])
-    for item in items:
-        frame[item] = frame[item].map(dict(enumerate(WORDS.tolist())))
-    levels = dict.fromkeys(items, WORDS[:n_levels].tolist())
-    model = mn.Mixture.from_params(truth, levels=levels, family=family)
+    parts = [
+        entries_of("normal", len(weights), d, None, rng),
+        entries_of("categorical", len(weights), n_items, n_levels, rng),
+    ]
+
+    def model_of(keys, levels=None):
+        family = dict(zip(keys, [fam.Gaussian("diag"), "categorical"], strict=True))
+        truth = {"weights": weights, "families": dict(zip(keys, parts, strict=True))}
+        return mn.Mixture.from_params(truth, levels=levels, family=family)
+
+    model = model_of([tuple(range(d)), tuple(range(d, d + n_items))])
+    coded = with_gaps(model.sample(n_rows, rng)[0], rng)
     shape = f"{n_rows:,} × {d} + {n_items}, K = {len(weights)}"
-    yield from operations(model, frame, shape, peers_at("mixed", truth, True), coded)
-    yield Operation("impute", shape, partial(model.impute, frame))
-    forms = {
-        "polars": pl.from_pandas(frame),
-        "categories": frame.astype(dict.fromkeys(items, "category")),
-    }
+    yield from operations(model, coded, shape, peers_at("mixed", model.params_, has_gaps=True))
+
+    model = model_of([numbers, items], dict.fromkeys(items, WORDS[:n_levels]))
+    frame = pd.DataFrame(coded, columns=[*numbers, *items])
+    frame = frame.assign(**{item: frame[item].map(dict(enumerate(WORDS))) for item in items})
+    categories = frame.astype(dict.fromkeys(items, "category"))
+    forms = {"pandas": frame, "polars": pl.from_pandas(frame), "categories": categories}
     for form, rows in forms.items():
         yield Operation(f"predict, {form}", shape, partial(model.predict, rows))
         yield Operation(f"impute, {form}", shape, partial(model.impute, rows))
+    yield Operation("sample, pandas", shape, partial(model.sample, n_rows))
     yield from analysis(model, frame, shape)
-    choose = partial(mn.select, mn.Mixture(family=family), frame)
+    choose = partial(mn.select, unfitted(model), frame)
     yield Operation("select", shape, partial(choose, n_components=range(1, len(weights) + 2)))
     with csv_file(frame) as path:
         fit = partial(command, "fit", path, "-k", len(weights), "--covariance", "diag", "--json")
@@ -175,9 +176,10 @@ def regression(response, n_rows, rng):
     model = mn.Mixture.from_params(truth, family=family)
     X = pd.DataFrame(model.sample(1, rng, given=given)[0], columns=model.feature_names_in_)
     shape = f"{n_rows:,} × {p}, K = {k}"
-    yield from operations(model, X, shape, sampling={"given": given})
+    yield from operations(model, X, shape, given=given)
     yield Operation("predict_response", shape, partial(model.predict_response, given))
-    yield from analysis(model, X, shape)
+    if response == "poisson":
+        yield from analysis(model, X, shape)
 
 
 def covariates(n_rows, rng):
@@ -190,7 +192,7 @@ def covariates(n_rows, rng):
     model = mn.Mixture.from_params(truth, columns, family="bernoulli", covariates=list(given))
     X = pd.DataFrame(model.sample(1, rng, given=given)[0], columns=columns)
     shape = f"{n_rows:,} × {d} + {p}, K = {k}"
-    yield from operations(model, X, shape, sampling={"given": given})
+    yield from operations(model, X, shape, given=given)
     yield from analysis(model, X, shape)
 
 

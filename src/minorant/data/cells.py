@@ -23,8 +23,8 @@ def cells_in(frame: Any, positions: Sequence[int]) -> list[Any]:
         labels = frame.columns
         return [cells_of(frame.get_column(labels[j])) for j in positions]
     # A narwhals series takes longer to make than a short column takes to read.
-    native = frame.to_native()
-    return [_pandas_cells(native.iloc[:, j]) for j in positions]
+    series = [column for _, column in frame.to_native().items()]
+    return [_pandas_cells(series[j]) for j in positions]
 
 
 def cells_of(series: Any) -> Any:

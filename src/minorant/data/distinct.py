@@ -96,9 +96,10 @@ def distinct_rows(source: Source) -> Table:
 
 
 def empirical(X: Any, sample_weight: Any = None) -> tuple[Any, Array]:
-    """The distinct rows of `X` in sorted order, as an array or frame like it, and their counts.
+    """The m distinct rows of `X` in sorted order, as an array or frame like it, and counts (m,).
 
-    The likelihood of the rows, weighted by the counts, is the likelihood of `X`.
+    A count adds up the `sample_weight` of a row's copies. The likelihood of the rows, weighted by
+    the counts, is the likelihood of `X`.
     """
     rows = distinct_rows(as_table(X, sample_weight))
     counts = rows.row_weights.astype(int if sample_weight is None else float)

@@ -165,8 +165,8 @@ class Mixture(MixtureEstimator):
     ) -> Any:
         """A pandas table of the covariates' effects on the odds of each class against `reference`.
 
-        `X` and the other arguments are those of `infer`. The `lower` and `upper` limits of each
-        odds ratio, and its `p_value`, are Wald's.
+        It has a row for each class and predictor. `lower` and `upper` are Wald's limits on the
+        `odds_ratio` at the confidence `level`. The other arguments are those of `infer`.
         """
         check_is_fitted(self, "params_")
         if "membership" not in self.predictors_:

@@ -15,7 +15,10 @@ from minorant.params.trees import Array, Params
 
 @dataclass(frozen=True, eq=False)
 class Beta(Sufficient):
-    """Independent columns between 0 and 1, with `alphas` and `betas` (K, d)."""
+    """Independent columns above 0 and below 1, with `alphas` and `betas` (K, d).
+
+    The mean is alpha / (alpha + beta). Either stops at 10⁸, and the fit is then degenerate.
+    """
 
     entries = Entry("alphas", "alpha", high=MAX_SHAPE), Entry("betas", "beta", high=MAX_SHAPE)
 

@@ -26,10 +26,12 @@ Frequencies = tuple[Array, Array]  # a column's sorted values, and the weight of
 class Categorical(Items):
     """Independent columns of text or codes, with `probs` (K, d, L).
 
-    `levels[j]` has the values that column j held in the fit, in the order of `probs[:, j]`.
-    Columns with fewer than L levels are padded with zeros, which are no parameters.
+    `probs[:, j]` is in the order of the values that column j held in the fit, which an estimator
+    has in `levels_`. Columns with fewer than L levels are padded with zeros, which are no
+    parameters.
     """
 
+    # Each column's values, as users know them.
     levels: tuple[tuple[Any, ...], ...] = field(default=(), repr=False, kw_only=True)
 
     def bind(self, source: Source) -> Family:

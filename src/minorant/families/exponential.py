@@ -19,10 +19,11 @@ _LEAST_MEAN = 0.1  # of a column's least time above 0, or of its mean
 class Exponential(Rated):
     """Independent columns of times from 0 up, with `rates` (K, d), the inverses of their means.
 
-    A component on times of exactly 0 has an unbounded likelihood, so rates stop at a `ceiling`
-    (d,) that no other component comes near.
+    A component on times of exactly 0 has an unbounded likelihood. Its rate stops at a ceiling that
+    no other component comes near, and the fit is then degenerate.
     """
 
+    # (d,): the largest rates.
     ceiling: Array = field(default=None, repr=False, kw_only=True)  # type: ignore[arg-type]
 
     def bind(self, source: Source) -> Family:

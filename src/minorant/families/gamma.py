@@ -15,7 +15,10 @@ from minorant.params.trees import Array, Params
 
 @dataclass(frozen=True, eq=False)
 class Gamma(Sufficient):
-    """Independent columns above 0, with `shapes` and `scales` (K, d), whose product is the mean."""
+    """Independent columns above 0, with `shapes` and `scales` (K, d), whose product is the mean.
+
+    A shape stops at 10⁸, and the fit is then degenerate.
+    """
 
     entries = Entry("shapes", "shape", high=MAX_SHAPE), Entry("scales", "scale")
 

@@ -26,7 +26,10 @@ class Logs(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LogNormal(Wrapper):
-    """Columns above 0 whose logs are `Gaussian(covariance)`, and have its parameters."""
+    """Columns above 0 whose logs are jointly normal.
+
+    `covariance` names the structure, as in `Gaussian`. The entries are that family's, of the logs.
+    """
 
     covariance: str = "full"
 

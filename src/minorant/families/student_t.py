@@ -49,9 +49,13 @@ class Terms(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class StudentT(Wrapper):
-    """Jointly t columns, with the parameters of `Gaussian(covariance)` as locations and scales.
+    """Jointly t columns, whose locations and scale matrices are the entries of a `Gaussian`.
 
-    Each component estimates its own `df` (K,), unless one number is given here.
+    Parameters
+    ----------
+    df : the degrees of freedom of all components. With None, each has its own in the entry `df`
+        (K,), from 0.1 to 10⁸.
+    covariance : the structure of the scale matrices, as in `Gaussian`.
     """
 
     df: float | None = None

@@ -21,7 +21,8 @@ _NEARLY_NORMAL = 1e4  # from this concentration on, the exact curvature would ca
 class VonMises(Sufficient):
     """Independent columns of angles in radians, with `means` and `concentrations` (K, d).
 
-    Results run from 0 to 2π in a column whose angles do, and else from −π to π.
+    Results run from 0 to 2π in a column whose angles do, and else from −π to π. A concentration
+    stops at 10⁸, and the fit is then degenerate.
     """
 
     entries = (

@@ -20,7 +20,8 @@ _VARIANCE = np.pi**2 / 6  # of z = shape·log(x / scale), whose mean is −γ
 class Weibull(Stepped):
     """Independent columns above 0, with `shapes` and `scales` (K, d).
 
-    A cell exceeds x with probability exp(−(x / scale)^shape).
+    A cell exceeds x with probability exp(−(x / scale)^shape). A shape stops at 10⁴, and the fit is
+    then degenerate.
     """
 
     entries = Entry("shapes", "shape", high=MAX_SHAPE**0.5), Entry("scales", "scale")

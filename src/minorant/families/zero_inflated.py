@@ -1,4 +1,8 @@
-"""Counts with more zeros than their family allows."""
+"""Counts with more zeros than their family allows.
+
+The base is shown the counts above 0 and, for each column, one zero with the weight of all that
+are its own.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -39,10 +43,10 @@ class Terms(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ZeroInflated(Wrapper):
-    """Each cell is an extra zero with one of the `zero_probs` (K, d), and else from `base`.
+    """Each cell is an extra zero with one of the `zero_probs` (K, d), and else a count of `base`.
 
-    `base` is a Poisson, a negative binomial, or a binomial with one number of trials. It is shown
-    the counts above 0 and, for each column, one zero with the weight of all that are its own.
+    `base` is a Poisson, a negative binomial, or a binomial with one number of trials, as an object
+    or by name. Its entries stand beside `zero_probs`.
     """
 
     base: Family | str = "poisson"

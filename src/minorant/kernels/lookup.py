@@ -19,16 +19,6 @@ Corner = tuple[int, int]
 
 
 @kernel
-def _last_up_to(rising: np.ndarray, line: int, size: int, value: float) -> int:
-    """The last of a line's first `size` places that does not exceed `value`, or else 0."""
-    place = 0
-    while size > 1:
-        place += (size >> 1) * (rising[line, place + (size >> 1)] <= value)
-        size -= size >> 1
-    return place
-
-
-@kernel
 def _turn(source: np.ndarray, at: Corner, target: np.ndarray, to: Corner) -> None:
     """Copy a tile, with its lines as columns. An array's last line stands for those beyond it."""
     (i, j), last = at, len(source) - 1
@@ -69,7 +59,10 @@ def pack(
                 digits[row] = guess if x[j, row] == least + guess else digits[row]
         else:
             for row in range(x.shape[1]):
-                digit = _last_up_to(cells, j, size, x[j, row])
+                digit, span = 0, size
+                while span > 1:
+                    digit += (span >> 1) * (cells[j, digit + (span >> 1)] <= x[j, row])
+                    span -= span >> 1
                 digits[row] = digit if x[j, row] == cells[j, digit] else digits[row]
         for row in range(x.shape[1]):
             n_unknown += digits[row] < 0
@@ -143,8 +136,17 @@ def draw(starts: np.ndarray, cells: np.ndarray, labels: np.ndarray, rows: np.nda
     """Turn uniform `rows` (n, d) into the `cells` (d, L) on which they fall.
 
     `starts` (K·d, L) holds, for each component and item, the probability of the levels before each.
+    All cells take each step of the bisection together, which leaves no branch to mispredict.
     """
-    d, n_levels = cells.shape
+    (d, span), digits = cells.shape, np.zeros(rows.shape, np.uint32)
+    while span > 1:
+        half = np.uint32(span >> 1)
+        for i in range(len(rows)):
+            first = np.uint32(labels[i] * d)
+            for j in range(d):
+                start = starts[first + np.uint32(j), digits[i, j] + half]
+                digits[i, j] += half * (start <= rows[i, j])
+        span -= half
     for i in range(len(rows)):
         for j in range(d):
-            rows[i, j] = cells[j, _last_up_to(starts, labels[i] * d + j, n_levels, rows[i, j])]
+            rows[i, j] = cells[j, digits[i, j]]

@@ -14,9 +14,14 @@ from minorant.params.trees import Array, Params
 
 @dataclass(frozen=True, eq=False)
 class Interval(Bounded):
-    """A value of the family `base` that is known to lie between the columns `lower` and `upper`.
+    """One value that is known only to lie between two columns: censored or binned data.
 
-    Equal bounds are an exact value, and an empty bound is infinite. The entries are the base's.
+    Parameters
+    ----------
+    base : a Gaussian, log-normal, exponential, gamma, Weibull or Poisson, as an object or by name.
+        The entries are its own, with d = 1.
+    lower, upper : the names of those columns. Equal bounds are an exact value, and an empty bound
+        is infinite.
     """
 
     lower: Hashable = "lower"

@@ -18,9 +18,15 @@ _ATTEMPTS = 30  # draws of the base, which together take less time than one inve
 
 @dataclass(frozen=True, eq=False)
 class Truncated(Bounded):
-    """One column of the family `base`, given that it lies from `lower` to `upper`, both included.
+    """One column whose values are recorded only within a range.
 
-    None is no limit. The entries are the base's, and the weights are shares of the recorded rows.
+    Each component is truncated by itself, so the weights are shares of the recorded rows.
+
+    Parameters
+    ----------
+    base : a Gaussian, log-normal, exponential, gamma, Weibull or Poisson, as an object or by name.
+        The entries are its own, with d = 1.
+    lower, upper : the limits, which are included. None is no limit.
     """
 
     lower: float | None = None

@@ -34,10 +34,15 @@ class Cells(NamedTuple):
 class Custom(Stepped):
     """Independent columns with any log-density. Each of its parameters is an entry (K, d).
 
-    `log_prob` is a SciPy distribution, or a function `log_prob(x, **parameters)` that broadcasts.
-    A function also needs `start`, a rough value of each parameter, and `domains` for those that
-    are `Positive()` or in the `UnitInterval()`. Cells must lie within `support`, which no parameter
-    may move. `draw(rng, **parameters)` serves `sample`, and `mean(**parameters)` serves `impute`.
+    Parameters
+    ----------
+    log_prob : a SciPy distribution, or a function `log_prob(x, **parameters)` that broadcasts.
+    start : a rough value of each parameter, by name. A SciPy distribution needs none.
+    domains : `Positive()` or `UnitInterval()`, for the parameters that are not just real.
+    support : the range of a function's cells, which no parameter may move.
+    discrete : whether those cells are whole numbers.
+    draw : `draw(rng, **parameters)`, for `sample`.
+    mean : `mean(**parameters)`, for `impute`.
     """
 
     log_prob: Any

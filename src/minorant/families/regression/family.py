@@ -33,9 +33,12 @@ RESPONSES: dict[str, Response] = {
 class Regression(Family):
     """A response given some predictors, with `coef` (K, p) and for a Gaussian `variances` (K,).
 
-    `formula` is like "y ~ x + log(z) * group + offset(log(time))"; see docs/regression.md.
-    `family` is "gaussian", "poisson" (log link) or "binomial" (logit link). A binomial's `trials`
-    are the name of a column or one number, and 1 if left out.
+    Parameters
+    ----------
+    formula : such as `"y ~ x + log(z) * group + offset(log(time))"`. An estimator has the names of
+        the p predictors in `predictors_`.
+    family : "gaussian", "poisson" (log link) or "binomial" (logit link).
+    trials : of a binomial response, as one number or the name of a column.
     """
 
     formula: str
