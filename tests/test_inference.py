@@ -797,3 +797,25 @@ def test_bad_input_names_its_cause(options, error, message):
 def test_a_level_in_percent_is_refused():
     with pytest.raises(ValueError, match="between 0 and 1"):
         fit(FAITHFUL).infer(FAITHFUL).confint(95)
+
+
+@pytest.mark.filterwarnings("ignore::minorant.MinorantWarning")
+def test_the_table_names_the_columns_levels_and_predictors_of_a_frame():
+    X = load("penguins").dropna()
+    sizes = X[["bill_length_mm", "bill_depth_mm", "flipper_length_mm"]]
+
+    def subjects(model, rows):
+        return model.fit(rows).infer(rows).table["of"].to_dict()
+
+    family = {"body_mass_g": mn.families.Regression("body_mass_g ~ year")}
+    mixed = X[["body_mass_g", "year", "sex", *sizes]]
+    found = subjects(mn.Mixture(2, family, covariates="flipper_length_mm", n_init=1), mixed)
+    assert found["families.body_mass_g.coef[1, 1]"] == "year"
+    assert found["families.gaussian.means[0, 1]"] == "bill_depth_mm"
+    assert found["families.gaussian.covariances[1, 1, 0]"] == "bill_depth_mm ~ bill_length_mm"
+    assert found["families.categorical.probs[1, 0, 1]"] == "sex = male"
+    assert found["membership[1, 1]"] == "flipper_length_mm"
+    assert subjects(mn.FactorAnalysis(1), sizes)["loadings[2, 0]"] == "flipper_length_mm"
+    assert subjects(mn.StateSpace(1), sizes[:60])["observation[1, 0]"] == "bill_depth_mm"
+    found = subjects(mn.HMM(2, n_init=1), sizes)
+    assert (found["means[1, 0]"], found["transmat[0, 1]"]) == ("bill_length_mm", "")

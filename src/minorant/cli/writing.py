@@ -1,31 +1,29 @@
 """Write the user's rows back, with cells filled in or columns added."""
 
-import csv
-import io
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from itertools import chain
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from minorant.cli.lines import inert, lines
 from minorant.cli.reading import Sheet, folded
-from minorant.cli.reading.cells import NUMBER, QUANTITY, Column, Dialect
+from minorant.cli.reading.cells import QUANTITY, Column, Dialect
 from minorant.cli.targets import drafts
 from minorant.cli.workbook import write_workbook
 from minorant.data.frames import are_whole
+from minorant.data.threads import in_order, thread_count
 from minorant.params.trees import Array
 
-_BATCH_CELLS = 500_000
+_BATCH_CELLS = 200_000
 _TYPED = (".parquet", ".xlsx")
 _SEPARATORS = {".tsv": "\t", ".tab": "\t"}
-_FORMULA = r"^\s*[-+=@]"
-_AMOUNT = f"(?:-[$€£¥] ?)?(?:{NUMBER['.']}|{NUMBER[',']})"
-_SIGNED = rf"^\s*(?:{_AMOUNT}\s?[\pL%€°]{{0,8}}|[-+]|(?i:-nan))\s*$"
 
 
 @dataclass(frozen=True)
@@ -100,20 +98,19 @@ class Copy:
 
     def _write_text(self, path: Path | None, tables: Iterable[pa.Table]) -> None:
         separator = _SEPARATORS.get(self.suffix, self.dialect.separator.strip(" ") or ",")
+        size, n_threads = max(_BATCH_CELLS // self.table.num_columns, 1), thread_count(None)
+        batches = (batch for table in tables for batch in table.to_batches(size))
+
+        def lines_of(some: Sequence[pa.RecordBatch], i: int) -> pa.Buffer:
+            return lines(list(map(self._text, some[i])), separator)
+
         with path.open("wb") if path else nullcontext(sys.stdout.buffer) as file:
             if path and self.dialect.has_mark:
                 file.write("\ufeff".encode())
-            for rows in self._batches(tables):
-                text = io.StringIO()
-                csv.writer(text, delimiter=separator, lineterminator="\n").writerows(rows)
-                file.write(text.getvalue().encode())
-
-    def _batches(self, tables: Iterable[pa.Table]) -> Iterator[Iterable[Sequence[str]]]:
-        yield [_inert(pa.array(self.table.column_names)).to_pylist()]
-        size = max(_BATCH_CELLS // self.table.num_columns, 1)
-        for batch in (batch for table in tables for batch in table.to_batches(size)):
-            columns = (self._text(column).to_numpy(zero_copy_only=False) for column in batch)
-            yield zip(*columns, strict=True)
+            names = inert(pa.array(self.table.column_names))
+            file.write(lines([names[j : j + 1] for j in range(len(names))], separator))
+            while some := list(islice(batches, 4 * n_threads)):
+                file.writelines(in_order(partial(lines_of, some), len(some), n_threads))
 
     def _written_like(self, others: Column, new: Column) -> Column:
         """`new` cells with the unit, such as $ or mm, or the case that the `others` have."""
@@ -130,15 +127,6 @@ class Copy:
         if pa.types.is_floating(column.type):
             return pc.replace_substring(column.cast(pa.string()), ".", self.dialect.decimal)
         try:
-            return _inert(column.cast(pa.string()))
+            return inert(column.cast(pa.string()))
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
             raise ValueError(f"a column holds {column.type}. Write to a .parquet file") from None
-
-
-def _inert(text: Column) -> Column:
-    """An apostrophe before each cell that a spreadsheet would run as a formula."""
-    if not pc.any(pc.match_substring_regex(text, rf"{_FORMULA}|\r")).as_py():
-        return text
-    text = pc.replace_substring_regex(text, r"\r\n?", "\n")  # `csv` leaves a bare \r unquoted
-    formulas = pc.and_not(*(pc.match_substring_regex(text, p) for p in (_FORMULA, _SIGNED)))
-    return pc.if_else(formulas, pc.binary_join_element_wise("'", text, ""), text)

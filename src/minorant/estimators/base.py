@@ -79,6 +79,18 @@ class Estimator(DensityMixin, BaseEstimator, ABC, Generic[S]):
     def _simulate(self, table: Table, rng: np.random.Generator) -> Table:
         """Data from the fitted model, with the size, the gaps and the given columns of `table`."""
 
+    @abstractmethod
+    def _subjects(self) -> Params:
+        """What each entry of `params_` is about; see `Inference.subjects`."""
+
+    def _inferred(self, model: Any, data: Any, kind: str, **options: Any) -> Any:
+        from minorant.inference.infer import infer
+
+        with self._working():
+            inference = infer(model, data, self.params_, kind, **options)
+        is_named = hasattr(self, "feature_names_in_")
+        return replace(inference, subjects=self._subjects()) if is_named else inference
+
     def _fit_fold(self, training: S, whole: Any, neighbours: Sequence[Any], brief: bool) -> None:
         """`_fit_among`, on some of the rows of the fit `whole`, but not from its estimates."""
         self._fit_among(training, neighbours, brief)

@@ -170,12 +170,9 @@ class ContinuousEstimator(Estimator[Table]):
 
         Entries that a change of the latent basis would move get none, unless `fixed` rules it out.
         """
-        from minorant.inference.infer import infer
-
         check_is_fitted(self, "params_")
         layout = {name: options.pop(name) for name in ("lengths", "groups") if name in options}
-        with self._working():
-            return infer(*self.bind(X, sample_weight, **layout), self.params_, kind=kind, **options)
+        return self._inferred(*self.bind(X, sample_weight, **layout), kind, **options)
 
     def _simulate(self, table: Table, rng: np.random.Generator) -> Table:
         table = replace(self._unweighted(table), weights=None, row_numbers=None)

@@ -182,6 +182,11 @@ class FactorAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Continuo
     def _plot(self, X: Any, ax: Any) -> Any:
         return plot_loadings(self._standardized, [column.label for column in self._columns], ax)
 
+    def _subjects(self) -> Params:
+        labels = np.array([column.label for column in self._columns])
+        noise = {"noise_variance": labels} if self.noise == "diagonal" else {}
+        return {"mean": labels, "loadings": labels[:, None]} | noise
+
     def _describe(self) -> Description:
         loadings, q = self._standardized, self._n_features_out
         table = np.column_stack([loadings, 1 - (loadings**2).sum(axis=1)])

@@ -66,7 +66,7 @@ class FittedHMM(Sequential, Mixture):
 
     def predict(self, X: Any, lengths: Any = None, *, groups: Any = None) -> Array:
         """(n,): the likeliest path of states, by Viterbi's algorithm."""
-        return self._by_row(HiddenMarkovModel.best_path, X, lengths, groups)
+        return self._by_row(HiddenMarkovModel.likeliest, X, lengths, groups)
 
     def predict_proba(self, X: Any, lengths: Any = None, *, groups: Any = None) -> Array:
         """(n, K): the probability of each state, given the whole sequence."""

@@ -23,7 +23,8 @@ from minorant.families.product import Product
 from minorant.inference import criteria
 from minorant.models.mixture import goodness, imputation, predictions
 from minorant.models.mixture.goodness import ChiSquared
-from minorant.models.mixture.model import MixtureModel, Rows
+from minorant.models.mixture.model import MixtureModel
+from minorant.models.mixture.passes import Rows
 from minorant.params.errors import DataWarning, warn
 from minorant.params.trees import Array, Params
 from minorant.report.profiles import as_lines
@@ -66,11 +67,12 @@ class FittedMixture(Estimator[Source]):
         **options: Any,
     ) -> Any:
         """Standard errors and intervals at `params_`; see `minorant.infer`."""
-        from minorant.inference.infer import infer
-
         check_is_fitted(self, "params_")
-        with self._working():
-            return infer(*self.bind(X, sample_weight, labels), self.params_, kind=kind, **options)
+        return self._inferred(*self.bind(X, sample_weight, labels), kind, **options)
+
+    def _subjects(self) -> Params:
+        model = self._model
+        return model.membership.subjects() | model.family.subjects(self.params_, self._columns)
 
     def _source(self, X: Any, sample_weight: Any = None) -> Source:
         check_is_fitted(self, "params_")
@@ -86,7 +88,7 @@ class FittedMixture(Estimator[Source]):
     def predict(self, X: Any) -> Array:
         """(n,): the likeliest component of each row."""
         rows = self._each_row(X)
-        return predictions.likeliest(self._model, self.params_, rows)
+        return self._model.likeliest(self.params_, rows)
 
     def predict_proba(self, X: Any) -> Array:
         """(n, K): the posterior probability of each component."""

@@ -14,7 +14,8 @@ from minorant.estimators.fitted_hmm import FittedHMM
 from minorant.estimators.sequential import refuse_lengths_as
 from minorant.models.hmm.chain import Chain, LogitChain
 from minorant.models.hmm.model import HiddenMarkovModel
-from minorant.models.mixture.model import MixtureModel, Rows
+from minorant.models.mixture.model import MixtureModel
+from minorant.models.mixture.passes import Rows
 from minorant.models.mixture.plan import Plan
 from minorant.params.errors import IdentifiabilityWarning, warn
 from minorant.params.trees import Array, Params
@@ -78,7 +79,7 @@ class HMM(FittedHMM):
         layout = {name: fit_options.get(name) for name in ("lengths", "groups")}
         table = self.fit(X, y, **fit_options)._source(X, **layout)
         _, rows = self.bind(table, labels=fit_options.get("labels"))
-        return table.in_users_order(self._model.best_path(self.params_, rows))
+        return table.in_users_order(self._model.likeliest(self.params_, rows))
 
     def _fit_bound(self, model: Any, data: Rows, plan: Plan) -> None:
         super()._fit_bound(model.with_zeros_of(plan.given), data, plan)

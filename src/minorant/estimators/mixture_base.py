@@ -20,12 +20,12 @@ from minorant.estimators import online
 from minorant.estimators.base import Estimator
 from minorant.estimators.fitted_mixture import FittedMixture
 from minorant.families.base import Family
-from minorant.models.mixture import predictions
 from minorant.models.mixture.degeneracy import worth_of_component
 from minorant.models.mixture.fit import fit_mixture, start_from_partition
 from minorant.models.mixture.identifiability import why_unidentified
 from minorant.models.mixture.membership import Membership
-from minorant.models.mixture.model import MixtureModel, Rows
+from minorant.models.mixture.model import MixtureModel
+from minorant.models.mixture.passes import Rows
 from minorant.models.mixture.plan import BRIEF, Plan
 from minorant.params.errors import DataWarning, DegeneracyWarning, IdentifiabilityWarning, warn
 from minorant.params.layout import Layout
@@ -129,7 +129,7 @@ class MixtureEstimator(FittedMixture):
     def fit_predict(self, X: Any, y: Any = None, **fit_options: Any) -> Array:
         """Fit, and return the likeliest component of each row, or its known one."""
         _, rows = self.fit(X, y, **fit_options).bind(X, labels=fit_options.get("labels"))
-        return predictions.likeliest(self._model, self.params_, rows)
+        return self._model.likeliest(self.params_, rows)
 
     def _fit_among(self, table: Source, neighbours: Sequence[Any], brief: bool) -> None:
         self._fit_beside(*self._unfitted_model(table).bind(table), table, neighbours, brief)

@@ -17,6 +17,7 @@ from minorant.engine.result import Result
 from minorant.estimators.continuous import ContinuousEstimator
 from minorant.estimators.plotting import time_of
 from minorant.estimators.sequential import Sequential, refuse_lengths_as
+from minorant.families.base import pairs_of
 from minorant.models.continuous import UNRESTRICTED, Restriction
 from minorant.models.state_space.anchoring import wide_first_state
 from minorant.models.state_space.model import Rows, StateSpaceModel
@@ -237,6 +238,10 @@ class StateSpace(Sequential, ContinuousEstimator):
         return plot_signal(
             table.values[:, j], *signal, self._columns[j].label, ax, time_of(X, table)
         )
+
+    def _subjects(self) -> Params:
+        labels = [column.label for column in self._columns]
+        return {"observation": np.c_[labels], "observation_covariance": pairs_of(labels)}
 
     def _describe(self) -> Description:
         q, labels = self._model.n_components, [column.label for column in self._columns]

@@ -49,6 +49,11 @@ class Outcomes(NamedTuple):
     log_count: Array  # (n,): of the possible outcomes; infinite if they have no bound
 
 
+def pairs_of(labels: Sequence[str]) -> list[list[str]]:
+    """The subjects of a covariance matrix."""
+    return [[a if a == b else f"{a} ~ {b}" for b in labels] for a in labels]
+
+
 class Family(ABC):
     """A frozen description of a distribution, with no parameters in it.
 
@@ -215,6 +220,13 @@ class Family(ABC):
     @abstractmethod
     def describe(self, params: Params, columns: Sequence[Column]) -> list[tuple[str, Array]]:
         """The lines of a summary: a label like "age: mean" or "sex = male", and (K,) values."""
+
+    def subjects(self, params: Params, columns: Sequence[Column]) -> Params:
+        """For the entries that have an axis of columns or predictors, the text that names them."""
+        labels = list(map(str, self.modelled_among(columns)))
+        by_shape = {(len(labels),): labels, (len(labels),) * 2: pairs_of(labels)}
+        shapes = {name: np.shape(params[name])[1:] for name in self.constraints}
+        return {name: by_shape[shape] for name, shape in shapes.items() if shape in by_shape}
 
     def features(self, table: Table) -> Array:
         """(n, m): numbers in which rows of one component lie close. NaN is allowed."""

@@ -85,11 +85,14 @@ class Categorical(Items):
         return np.concatenate(indicators).T
 
     def describe(self, params: Params, columns: Sequence[Column]) -> list[tuple[str, Array]]:
-        return [
-            (f"{column.label} = {level}", params["probs"][:, j, code])
-            for j, column in enumerate(columns)
-            for code, level in enumerate(self.levels[j])
-        ]
+        names = self.subjects(params, columns)["probs"]
+        return [(name, params["probs"][:, *at]) for at, name in np.ndenumerate(names) if name]
+
+    def subjects(self, params: Params, columns: Sequence[Column]) -> Params:
+        names = np.full(params["probs"].shape[1:], "", dtype=object)
+        for line, column, levels in zip(names, columns, self.levels, strict=True):
+            line[: len(levels)] = [f"{column.label} = {level}" for level in levels]
+        return {"probs": names}
 
 
 def _frequencies(source: Source) -> list[Frequencies]:

@@ -280,6 +280,14 @@ class Product(Family):
             for line in family.describe(own, [columns[j] for j in chosen])
         ]
 
+    def subjects(self, params: Params, columns: Sequence[Column]) -> Params:
+        return self._join(
+            {
+                key: family.subjects(own, [columns[j] for j in chosen])
+                for key, family, chosen, own in self._with_params(params)
+            }
+        )
+
     def notices(self) -> list[str]:
         return [*self.remarks, *(n for part in self.parts.values() for n in part.family.notices())]
 

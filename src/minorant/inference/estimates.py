@@ -43,6 +43,7 @@ class Inference:
     is_unidentified: Array
     replicates: Array | None
     failures: dict[str, int]
+    subjects: Params | None = None  # text for some leaves, which broadcasts to their shapes
 
     @property
     def names(self) -> list[str]:
@@ -75,7 +76,10 @@ class Inference:
 
     @property
     def table(self) -> "pd.DataFrame":
-        """A row for each distinct entry, with its 95% interval."""
+        """A row for each distinct entry, with its 95% interval.
+
+        From an estimator's own `infer`, the column `of` names each entry's column or predictor.
+        """
         import pandas as pd
 
         errors, (lower, upper) = self._errors, self._limits(0.95)
@@ -85,6 +89,10 @@ class Inference:
             "",
         )
         columns = {"estimate": flatten(self.params), "se": errors, "lower": lower, "upper": upper}
+        if subjects := leaves(self.subjects or {}):
+            entries = leaves(self.params).items()
+            each = [np.broadcast_to(subjects.get(p, ""), np.shape(v)) for p, v in entries]
+            columns = {"of": np.concatenate(each, axis=None)} | columns
         index = pd.Index(self.names, name="parameter")
         return pd.DataFrame(columns | {"note": notes}, index)[self._ranges()[2]]
 

@@ -67,10 +67,15 @@ def softmax(
 
 
 @kernel
-def largest(resp: np.ndarray, labels: np.ndarray, peaks: np.ndarray) -> None:
-    """Write each row's largest responsibility to `peaks` (B,), and its component to `labels`."""
-    for k in range(len(resp)):
-        for row in range(len(labels)):
-            is_larger = k == 0 or resp[k, row] > peaks[row]
-            labels[row] = k if is_larger else labels[row]
-            peaks[row] = resp[k, row] if is_larger else peaks[row]
+def largest(
+    densities: np.ndarray, log_weights: np.ndarray, labels: np.ndarray, peaks: np.ndarray
+) -> None:
+    """Write each row's largest log-density plus log-weight to `peaks`, and its k to `labels`."""
+    for start in range(0, len(labels), _STRETCH):
+        best, peak = labels[start : start + _STRETCH], peaks[start : start + _STRETCH]
+        for k in range(len(densities)):
+            line, log_weight = densities[k, start:], log_weights[k]
+            for i in range(len(best)):
+                joint = line[i] + log_weight
+                is_larger = (k == 0) | (joint > peak[i])
+                best[i], peak[i] = (k, joint) if is_larger else (best[i], peak[i])

@@ -77,7 +77,8 @@ def wrapped(lead: str, entries: Sequence[str]) -> list[str]:
 def describe_outcome(result: Result) -> str:
     steps = f"{result.n_iter} step{'s' * (result.n_iter != 1)}"
     outcome = {
-        "converged": f"converged in {steps}",
+        # After a search, the count would be of only the winner's last steps.
+        "converged": "converged" if result.n_starts > 1 else f"converged in {steps}",
         "max_iter": f"NOT CONVERGED: stopped at the limit of {steps}",
         "degenerate": "DEGENERATE: no start gave a regular fit",
         "interrupted": f"NOT CONVERGED: interrupted after {steps}",

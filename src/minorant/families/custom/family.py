@@ -289,4 +289,4 @@ def _mean_logs(stats: Statistics) -> Array:
 
 def _variance_like(mean_logs: Array) -> Array:
     """That of a normal with the same mean log-density."""
-    return np.exp(np.clip(-2 * mean_logs, -600, 600)) / (2 * np.pi * np.e)
+    return np.exp(np.clip(-2 * mean_logs, -600, 600) - 1) / (2 * np.pi)

@@ -259,6 +259,9 @@ class Regression(Family):
     def title(self) -> str:
         return f"{self.family.capitalize()} regression"
 
+    def subjects(self, params: Params, columns: Sequence[Column]) -> Params:
+        return {"coef": self.design.names}
+
     def describe(self, params: Params, columns: Sequence[Column]) -> list[tuple[str, Array]]:
         lines = dict(zip(self.design.names, params["coef"].T, strict=True))
         if "variances" in self.response.constraints:

@@ -149,6 +149,9 @@ class LogitChain(Chain):
             raise ValueError("covariates drive the transitions, but no sequence has two steps")
         return replace(self, logit=Logit(Design.of_columns(self.covariates, source.later_rows())))
 
+    def subjects(self) -> Params:
+        return {self.entry: self.logit.design.names}
+
     def with_levels(self, levels: Mapping[Hashable, Sequence[Any]]) -> Membership:
         return replace(self, logit=Logit(Design.assume(main_effects(self.covariates), levels)))
 

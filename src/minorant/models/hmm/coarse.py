@@ -14,7 +14,7 @@ from minorant.engine.loop import Settings
 from minorant.families.gaussian.family import Gaussian
 from minorant.models.hmm.chain import Chain
 from minorant.models.mixture.fit import fit_mixture, start_from_partition
-from minorant.models.mixture.model import Rows
+from minorant.models.mixture.passes import Rows
 from minorant.models.mixture.plan import Effort, Plan
 from minorant.params.trees import Array, Params
 

@@ -17,14 +17,8 @@ from minorant.models.hmm.chain import Chain
 from minorant.models.hmm.coarse import coarse_start
 from minorant.models.hmm.partitions import SequencePartitioner
 from minorant.models.hmm.sweeps import Course, Piece, Sweeps
-from minorant.models.mixture.model import (
-    Encoded,
-    MixtureModel,
-    MixtureStats,
-    Posterior,
-    Prepared,
-    Rows,
-)
+from minorant.models.mixture.model import MixtureModel
+from minorant.models.mixture.passes import Encoded, MixtureStats, Posterior, Prepared, Rows
 from minorant.params.layout import first_violation
 from minorant.params.trees import Array, Params, from_leaves, leaves, take
 
@@ -146,7 +140,8 @@ class HiddenMarkovModel(MixtureModel):
     def row_logliks(self, params: Params, data: Rows) -> Array:
         return self._by_row(params, data, lambda sweeps: sweeps.row_logliks().T)
 
-    def best_path(self, params: Params, data: Rows) -> Array:
+    def likeliest(self, params: Params, data: Rows) -> Array:
+        """(n,): the likeliest path."""
         prepared = self._prepare(params)
         return data.blocks.collect(lambda block: self._sweeps(prepared, block).best_path())
 

@@ -54,7 +54,8 @@ def moves_of(logs: Array, probabilities: Array, first: Array) -> Moves:
     corners = matrices[..., :size, :size]
     corners[0], corners[2] = probabilities * (probabilities >= FAINT), logs
     corners[1::2] = corners[::2].mT
-    return Moves(*matrices, np.ascontiguousarray(first))
+    forth, back, exact, exact_back = matrices
+    return Moves(forth, back, exact, exact_back, np.ascontiguousarray(first))
 
 
 def _is_empty(memo: Any) -> bool:

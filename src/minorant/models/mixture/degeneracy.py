@@ -15,7 +15,8 @@ from minorant.families.base import Evidence, Flaw
 from minorant.params.trees import Array, Params
 
 if TYPE_CHECKING:
-    from minorant.models.mixture.model import MixtureModel, MixtureStats, Rows
+    from minorant.models.mixture.model import MixtureModel
+    from minorant.models.mixture.passes import MixtureStats, Rows
 
 _EMPTY = 1e-6  # rows
 _NAMED_ROWS = 8

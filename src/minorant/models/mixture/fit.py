@@ -13,7 +13,8 @@ from minorant.engine.model import project
 from minorant.engine.restarts import Contest
 from minorant.engine.result import Interrupted, Result
 from minorant.models.mixture import samples
-from minorant.models.mixture.model import MixtureModel, Rows
+from minorant.models.mixture.model import MixtureModel
+from minorant.models.mixture.passes import Rows
 from minorant.models.mixture.plan import Plan
 from minorant.models.mixture.race import Race
 from minorant.models.mixture.search import Search

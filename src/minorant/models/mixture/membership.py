@@ -90,6 +90,9 @@ class Membership:
     def describe(self, params: Params) -> list[tuple[str, Array]]:
         return []
 
+    def subjects(self) -> Params:
+        return {}
+
 
 @dataclass(frozen=True, eq=False)
 class LogitMembership(Membership):
@@ -179,6 +182,9 @@ class LogitMembership(Membership):
     def describe(self, params: Params) -> list[tuple[str, Array]]:
         lines = zip(self.logit.design.names, params["membership"].T, strict=True)
         return [(f"log-odds: {name}", values) for name, values in lines]
+
+    def subjects(self) -> Params:
+        return {"membership": self.logit.design.names}
 
 
 def log_weights(params: Params) -> Array:

@@ -8,7 +8,8 @@ import numpy as np
 from minorant.data.source import Source
 from minorant.data.table import Table, add_trees
 from minorant.models.mixture import predictions
-from minorant.models.mixture.model import MixtureModel, MixtureStats, Rows
+from minorant.models.mixture.model import MixtureModel
+from minorant.models.mixture.passes import MixtureStats, Rows
 from minorant.params.trees import Array, Params, tree_map
 
 _PROBE_ROWS = 400  # for each component

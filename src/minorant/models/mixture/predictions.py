@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from minorant.data.source import Source
-from minorant.kernels.softmax import largest
-from minorant.models.mixture.model import Encoded, MixtureModel, Rows
+from minorant.models.mixture.model import MixtureModel
+from minorant.models.mixture.passes import Encoded, Rows, impossible_row
 from minorant.params.trees import Array, Params
 
 
@@ -28,17 +28,6 @@ def loglik(model: MixtureModel, params: Params, data: Rows) -> float:
 def probabilities(model: MixtureModel, params: Params, data: Rows) -> Array:
     responsibilities = responsibilities_at(model, params)
     return data.blocks.collect(lambda block: responsibilities(block).T)
-
-
-def likeliest(model: MixtureModel, params: Params, data: Rows) -> Array:
-    responsibilities = responsibilities_at(model, params)
-
-    def labels_of(block: Encoded) -> Array:
-        labels, peaks = np.empty(len(block.weights), dtype=np.intp), np.empty(len(block.weights))
-        largest(responsibilities(block), labels, peaks)
-        return labels
-
-    return data.blocks.collect(labels_of)
 
 
 def mean_responses(model: MixtureModel, params: Params, source: Source) -> Array:
@@ -68,8 +57,7 @@ def responsibilities_at(model: MixtureModel, params: Params) -> Callable[[Encode
     def responsibilities(block: Encoded) -> Array:
         resp, row_loglik, totals, _ = posterior(block)
         if not np.isfinite(totals[0, -1]):
-            row = block.rows[np.isfinite(row_loglik[0]).argmin()]
-            raise ValueError(f"row {row} has probability 0 under every component")
+            raise impossible_row(block, row_loglik[0])
         return resp
 
     return responsibilities

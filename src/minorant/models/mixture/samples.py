@@ -7,7 +7,8 @@ import numpy as np
 from minorant.data.distinct import merge_repeats
 from minorant.data.source import Source
 from minorant.data.table import Table
-from minorant.models.mixture.model import Encoded, MixtureModel, Rows
+from minorant.models.mixture.model import MixtureModel
+from minorant.models.mixture.passes import Encoded, Rows
 from minorant.params.trees import Params
 
 _MOST_COLUMNS = 40  # that the sizes allow for

@@ -10,7 +10,8 @@ from minorant.data.table import Table
 from minorant.engine.loop import Settings
 from minorant.engine.restarts import SAME_MAXIMUM, Contest
 from minorant.models.mixture.degeneracy import worth_of_component
-from minorant.models.mixture.model import MixtureModel, Rows
+from minorant.models.mixture.model import MixtureModel
+from minorant.models.mixture.passes import Rows
 from minorant.models.mixture.plan import Plan
 from minorant.models.mixture.race import Race, Runner, distinct
 from minorant.params.trees import Array, Params
