@@ -72,15 +72,17 @@ def full_log_density(
     for start in range(0, out.shape[1], stretch(d)):
         stop = min(start + stretch(d), out.shape[1])
         for k in range(n_components):
-            for row in range(start, stop, _PANEL):
-                _fetch_share(x, first + row + stop - start, _PANEL, k, n_components)
-                zero = splat(0.0, _PANEL)
-                distance = zero
+            for row in range(start, stop, WIDE):
+                head = splat(0.0, WIDE)
                 for i in range(spare):
-                    z = zero
-                    for j in range(i + 1):
-                        z += (load(x, (j, first + row), _PANEL) - means[k, j]) * whiteners[k, i, j]
-                    distance += z * z
+                    z = (load(x, (i, first + row), WIDE) - means[k, i]) * whiteners[k, i, i]
+                    for j in range(i):
+                        z += (load(x, (j, first + row), WIDE) - means[k, j]) * whiteners[k, i, j]
+                    head += z * z
+                store(out, (k, row), constants[k] - 0.5 * head)
+            for row in range(start, stop if d > spare else start, _PANEL):
+                _fetch_share(x, first + row + stop - start, _PANEL, k, n_components)
+                distance = zero = splat(0.0, _PANEL)
                 for i in range(spare, d, 4):
                     z0 = z1 = z2 = z3 = zero
                     for j in range(i + 1):
@@ -99,7 +101,7 @@ def full_log_density(
                     centred = load(x, (i + 3, first + row), _PANEL) - means[k, i + 3]
                     z3 += centred * whiteners[k, i + 3, i + 3]
                     distance = distance + z0 * z0 + z1 * z1 + z2 * z2 + z3 * z3
-                store(out, (k, row), constants[k] - 0.5 * distance)
+                store(out, (k, row), load(out, (k, row), _PANEL) - 0.5 * distance)
 
 
 @kernel
