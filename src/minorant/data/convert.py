@@ -78,6 +78,10 @@ def _read_frame(
         if not others and isinstance(dtype, np.dtype) and dtype.kind in "fiu":
             columns = tuple(like or map(Column, names))
             return part.to_numpy(), columns, native.iloc[:, chosen[0]].to_numpy()
+    if frame.implementation.is_polars() and not _has_levels(like):
+        part = native[:, chosen] if chosen != list(range(len(names))) else native
+        if all(dtype.is_float() for dtype in part.dtypes):
+            return part.to_numpy(), tuple(like or map(Column, names)), None
     return *_assemble(cells_in(frame, chosen), [names[j] for j in chosen], like, n_threads), None
 
 

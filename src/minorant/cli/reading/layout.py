@@ -62,8 +62,9 @@ def find_separator(lines: list[str], decimal: str | None) -> str:
 def find_decimal(rows: Rows) -> str | None:
     """The decimal mark of the cells that can be read in only one way, if they agree on one."""
     cells = {cell for row in rows for cell in row}
-    fits = ([mark for mark in NUMBER if re.fullmatch(NUMBER[mark], cell)] for cell in cells)
-    shown = {marks[0] for marks in fits if len(marks) == 1}
+    point, comma = (re.compile(NUMBER[mark]).fullmatch for mark in ".,")
+    tests = {".": (point, comma), ",": (comma, point)}
+    shown = {m for m, (own, other) in tests.items() if not all(map(other, filter(own, cells)))}
     return shown.pop() if len(shown) == 1 else None
 
 
