@@ -252,6 +252,7 @@ def test_a_workbook_goes_from_fit_to_assignments(tmp_path):
 
 def test_a_written_workbook_has_typed_cells_and_no_formulas(tmp_path):
     extra = {"day": "2024-01-31", "code": "007", "id": 2**60 + 1, "=text": "{=1+1}", "ok": True}
+    extra["born"] = "1871-01-01"
     frame = load("faithful").assign(**extra)
     frame.loc[1, "waiting"] = np.nan
     options = ["-k2", "--columns=eruptions,waiting", "--assignments", tmp_path / "out.xlsx"]
@@ -259,7 +260,8 @@ def test_a_written_workbook_has_typed_cells_and_no_formulas(tmp_path):
     sheet = load_workbook(options[-1]).get_sheet_by_index(0, load_merged_cells=False)
     top, first, second, *rest = sheet.to_python()
     assert top == [*frame, "class", "probability_0", "probability_1"]
-    assert first[:8] == [3.6, 79, date(2024, 1, 31), "007", str(2**60 + 1), "{=1+1}", True, 0]
+    assert first[:7] == [3.6, 79, date(2024, 1, 31), "007", str(2**60 + 1), "{=1+1}", True]
+    assert first[7:9] == ["1871-01-01", 0]
     assert (second[1], len(rest)) == ("", 270)
 
 

@@ -61,6 +61,16 @@ def test_fit_and_predict_stream_by_themselves(source, target, command, tmp_path)
         pd.testing.assert_frame_equal(table, tables[0], check_dtype=False, atol=1e-6)
 
 
+def test_codes_in_other_columns_stay_text_in_a_typed_copy(command, tmp_path):
+    ids = [str(1234567890123456789 + i) for i in range(len(FRAME))]
+    data = saved(FRAME[["x"]].assign(id=ids, zip="00501"), tmp_path / "data.csv")
+    copy = tmp_path / "copy.parquet"
+    assert not command(0, "fit", data, "-k2", "--columns=x", "--assignments", copy).exit_code
+    written = pd.read_parquet(copy)
+    assert (written.id.tolist(), set(written.zip)) == (ids, {"00501"})
+    np.testing.assert_array_equal(written.x, FRAME.x)
+
+
 def test_sequences_stream_into_a_report(command, tmp_path):
     data = saved(FRAME[["x"]].assign(person=FRAME.index // 70), tmp_path / "data.csv")
     options = ["fit", data, "-k", 2, "--hmm", "--groups", "person", "--json"]

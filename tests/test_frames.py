@@ -325,3 +325,18 @@ def test_decimals_with_gaps_are_the_nearest_floats():
     cells = [Decimal("2.30"), None, Decimal("7.00")]
     for X in pa.table({"a": cells}), pl.DataFrame({"a": cells}):
         np.testing.assert_array_equal(as_table(X).values[:, 0], [2.3, np.nan, 7])
+
+
+def test_bins_of_pd_cut_are_imputed_as_bins_and_saved(tmp_path):
+    X = PENGUINS[["bill_length_mm"]].assign(mass=pd.cut(PENGUINS.body_mass_g, 3))
+    model = mn.Mixture(2).fit(X)
+    filled = model.impute(X).mass
+    assert (filled.dtype, filled.hasnans) == (X.mass.dtype, False)
+    model.save(tmp_path / "model.json")
+    assert mn.load(tmp_path / "model.json").score(X) == model.score(X)
+
+
+def test_a_long_frame_of_long_doubles_is_read():
+    X = np.random.default_rng(0).normal(size=(20_000, 2))
+    model = mn.GaussianMixture().fit(X)
+    assert model.score(pd.DataFrame(X.astype(np.longdouble))) == model.score(X)

@@ -10,6 +10,7 @@ from scipy.stats import multivariate_normal
 from support import cases, data_of, load
 
 import minorant as mn
+from minorant.models.state_space.model import StateSpaceModel
 from minorant.models.state_space.series import REGRESSIONS
 
 LEVEL = {"transition": 1, "observation": 1, "initial_mean": 0, "initial_covariance": 1e7}
@@ -300,3 +301,10 @@ def test_selection_finds_the_size_of_the_state():
 def test_a_wrong_start_is_named(start, message):
     with pytest.raises(ValueError, match=message):
         mn.StateSpace(2).fit(simulate(50, 3, 2)[1], start=start)
+
+
+def test_em_counts_the_passes_within_climbs(monkeypatch):
+    passes, scores = [], StateSpaceModel.scores
+    monkeypatch.setattr(StateSpaceModel, "scores", lambda *a: passes.append(1) or scores(*a))
+    result = mn.em(mn.StateSpace(), load("nile").flow_gaps.to_numpy())
+    assert result.n_passes > len(passes) > result.n_iter

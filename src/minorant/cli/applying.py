@@ -83,8 +83,6 @@ def described(model: Any) -> list[Hashable]:
 
 def classes(model: Any, X: Any, **options: Any) -> dict[str, Array]:
     """Each row's likeliest class, and the probability of each."""
-    if not hasattr(model, "predict_proba"):
-        raise ValueError(f"a {type(model).__name__} model has no classes to predict")
     chances = model.predict_proba(X, **options).T
     new = {class_word(model): model.predict(X, **options)}
     return new | {f"probability_{k}": own for k, own in enumerate(chances)}

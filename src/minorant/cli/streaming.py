@@ -1,7 +1,7 @@
 """Files too large for memory. Their first rows are read as usual, and settle the scan of all."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +14,7 @@ from minorant.cli import applying, inputs
 from minorant.cli.outcome import Voice
 from minorant.cli.reading import Sheet
 from minorant.cli.reading.cells import MISSING
+from minorant.cli.reading.delimited import conversion
 from minorant.cli.writing import Copy
 from minorant.data.convert import as_table
 from minorant.data.large.opening import as_source
@@ -60,8 +61,8 @@ def load(path: str, roles: inputs.Roles, layout: Mapping[str, Any], voice: Voice
 def predict(
     model: Any, path: str, groups: str | None, layout: Mapping[str, Any], voice: Voice, target: str
 ) -> Copy:
-    if applying.responses(model):
-        raise ValueError(f"{path} is too large to predict a regression in one go: split it")
+    if applying.responses(model) or not hasattr(model, "predict_proba"):
+        raise ValueError(f"{path} is too large for memory, and only classes are streamed: split it")
     head = _on_head(path, voice, lambda short: applying.read(model, short, groups, layout, voice))
     ids = {name: column.column_names[0] for name, column in head.options.items()}
     rows = _scan(path, head.sheet, layout, [*filter(None, head.names), *ids.values()])
@@ -91,7 +92,7 @@ def _scan(
     path: str,
     head: Sheet,
     layout: Mapping[str, Any],
-    names: Sequence[str] | None,
+    names: Sequence[str],
     weights: str | None = None,
 ) -> Scan:
     """A scan knows fewer ways to write a table, so it must agree with the usual reader's `head`."""
@@ -100,7 +101,7 @@ def _scan(
     try:
         rows = scan([Path(path)], names, weights, missing=sorted(MISSING), **text)
         first = next(iter(rows))[: len(head.table)]
-        for name in names or ():
+        for name in names:
             usual = as_table(head.table.select([name])[: len(first)])
             scanned = as_table(first.select([name]), like=usual.columns)
             if not np.array_equal(usual.values, scanned.values, equal_nan=True):
@@ -119,7 +120,7 @@ def copy(
 
     def labelled() -> Iterator[Copy]:
         start, blank = 0, Copy.of(head, target)
-        for batch in _batches(path, head, layout, blank.is_typed):
+        for batch in _batches(path, blank, head.positions.values(), layout["encoding"]):
             own = {name: cells[start : start + len(batch)] for name, cells in new.items()}
             yield replace(blank, table=batch).with_columns(own)
             start += len(batch)
@@ -128,29 +129,30 @@ def copy(
     return replace(next(copies), more=(later.table for later in copies))
 
 
-def _batches(path: str, head: Sheet, layout: Mapping[str, Any], typed: bool) -> Iterator[pa.Table]:
-    """All the columns. Text stays as it is written, unless it must be `typed`."""
+def _batches(
+    path: str, head: Copy, fitted: Iterable[int], encoding: str | None
+) -> Iterator[pa.Table]:
+    """All the columns. Text stays as it is written, unless the copy of the `head` is typed."""
     if format_of(Path(path)) == "Parquet":
         yield from _parquet_batches(path)
-    elif typed:
-        rows = _scan(path, head, layout, None)
-        types = {
-            "numbers": pa.float64(),
-            "booleans": pa.bool_(),
-            "text": pa.string(),
-            None: pa.float64(),
-        }
-        schema = pa.schema({name: types[kind] for name, kind in rows.files[0].kinds.items()})
-        yield from (chunk.cast(schema, safe=False) for chunk in rows)
-    else:
-        from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, open_csv
+        return
+    from pyarrow.csv import ParseOptions, ReadOptions, open_csv
 
-        read = ReadOptions(encoding=layout["encoding"] or "utf-8")
-        parse = ParseOptions(delimiter=head.grid.dialect.separator, newlines_in_values=True)
-        with open_csv(path, read, parse) as batches:
-            as_text = ConvertOptions(column_types=dict.fromkeys(batches.schema.names, pa.string()))
-        with open_csv(path, read, parse, as_text) as batches:
+    read = ReadOptions(encoding=encoding or "utf-8")
+    parse = ParseOptions(delimiter=head.dialect.separator, newlines_in_values=True)
+    with open_csv(path, read, parse) as batches:
+        names = batches.schema.names
+    kinds = [pa.string() if pa.types.is_null(kind) else kind for kind in head.table.schema.types]
+    for j in fitted:  # whole numbers at the top may be chance
+        kinds[j] = pa.float64() if pa.types.is_integer(kinds[j]) else kinds[j]
+    types = dict(zip(names, kinds, strict=True))
+    convert = conversion(types, head.dialect.decimal if head.is_typed else None)
+    try:
+        with open_csv(path, read, parse, convert) as batches:
             yield from (pa.Table.from_batches([batch]) for batch in batches)
+    except pa.ArrowInvalid as error:
+        advice = "A column is not of the type that its first rows show: write a .csv file"
+        raise ValueError(f"{path}: {error}. {advice}") from error
 
 
 def _parquet_batches(path: str) -> Iterator[pa.Table]:

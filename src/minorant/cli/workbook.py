@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _MAX_ROWS, _MAX_DIGITS = 1_048_575, 15  # below the header; of a number
+_FIRST_YEAR = 1901  # Excel has no dates before 1900, and miscounts its days
 _OPTIONS = {"constant_memory": True, "nan_inf_to_errors": True, "remove_timezone": True}
 _DATE_FORMATS = {
     pa.types.is_date: "yyyy-mm-dd",
@@ -48,9 +49,14 @@ def write_workbook(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) ->
 
 
 def _exact(column: pa.Array) -> pa.Array:
-    """Whole numbers too long for a spreadsheet, such as identifiers, as text."""
-    if pa.types.is_integer(column.type):
-        text = column.cast(pa.string())
-        if (pc.max(pc.utf8_length(text)).as_py() or 0) > _MAX_DIGITS:
-            return text
-    return column
+    """As text, what a spreadsheet cannot hold: long numbers such as identifiers, and old dates."""
+    kind = column.type
+    if pa.types.is_integer(kind) or pa.types.is_decimal(kind):
+        bare = pc.replace_substring_regex(column.cast(pa.string()), r"\.0*$|[-.]", "")
+        digits = pc.utf8_length(bare)
+        is_lost = (pc.max(digits).as_py() or 0) > _MAX_DIGITS
+    elif pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+        is_lost = (pc.min(pc.year(column)).as_py() or _FIRST_YEAR) < _FIRST_YEAR
+    else:
+        return column
+    return column.cast(pa.string()) if is_lost else column

@@ -56,7 +56,7 @@ class Copy:
     def with_columns(self, columns: Mapping[str, Array]) -> Self:
         """New columns at the end. They all get a prefix if one's name is taken."""
         table, taken, prefix = self.table, set(map(folded, self.table.column_names)), ""
-        while any(prefix + name in taken for name in columns):
+        while any(folded(prefix + name) in taken for name in columns):
             prefix += "new_"
         for name, values in columns.items():
             table = table.append_column(prefix + name, pa.array(values))

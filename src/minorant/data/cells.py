@@ -96,8 +96,8 @@ def factorize(cells: Any, subject: str) -> tuple[Array, list[Any], list[Any] | N
         ) from None
     order = None
     if isinstance(cells, pd.Categorical):
-        order = list(map(_tidy, cells.categories)) if cells.ordered else []
-    return codes, list(map(_tidy, seen.tolist())), order
+        order = list(map(as_level, cells.categories)) if cells.ordered else []
+    return codes, list(map(as_level, seen.tolist())), order
 
 
 def _factorize_arrow(cells: Any) -> tuple[Array, Any]:
@@ -106,9 +106,13 @@ def _factorize_arrow(cells: Any) -> tuple[Array, Any]:
     return codes.to_numpy(), coded.dictionary
 
 
-def _tidy(value: Any) -> Any:
+def as_level(value: Any) -> Any:
+    import pandas as pd
+
     if isinstance(value, str):
         return unicodedata.normalize("NFC", " ".join(value.split())) or None
+    if isinstance(value, pd.Interval | pd.Period):  # as text they can be saved, and read from files
+        return str(value)
     return value.item() if isinstance(value, np.generic) else value
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 
+from minorant.data.cells import as_level
 from minorant.data.frames import are_whole, as_frame, native_like
 from minorant.params.trees import Array
 
@@ -50,6 +51,8 @@ def _pandas_with_cells(series: Any, rows: Array, new: Array) -> Any:
         cells = _arrow_with_cells(pa.array(series), rows, new)
         return pd.arrays.ArrowExtensionArray(cells)
     if isinstance(dtype, pd.CategoricalDtype):
+        own = {as_level(category): category for category in dtype.categories}
+        new = np.array([own.get(level, level) for level in new.tolist()], dtype=new.dtype)
         series = series.cat.add_categories(pd.Index(new).unique().difference(dtype.categories))
     elif new.dtype.kind == "f" and dtype.kind in "iub" and not are_whole(new):
         series = series.astype("Float64")

@@ -176,7 +176,8 @@ class Table(Sampled):
 
 def _copy_by_column(rows: Array, out: Array) -> bool:
     """Copy the view `rows` (n, d) to the start of `out` (d, B), and tell whether all is finite."""
-    is_native = rows.dtype.isnative and rows.flags.aligned and rows.dtype != np.float16
+    # Numba has neither half nor long doubles.
+    is_native = rows.dtype.isnative and rows.flags.aligned and rows.dtype.char not in "eg"
     if is_native and rows.size >= _LEAST_COMPILED:
         rows.flags.writeable = False  # so that there is one signature for each type and layout
         if rows.strides[0] == rows.itemsize:

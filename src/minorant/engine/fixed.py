@@ -56,7 +56,9 @@ def climbs_likelihood(model: Model) -> bool:
 
 def with_all_passes(result: Result, model: Any) -> Result:
     """`result`, counting also the passes that were made within M-steps."""
-    return replace(result, n_passes=model.n_passes) if climbs_likelihood(model) else result
+    if climbs_likelihood(model):
+        return replace(result, n_passes=model.n_passes)
+    return replace(result, n_passes=result.n_passes + getattr(model, "n_inner_passes", 0))
 
 
 class _Holding:

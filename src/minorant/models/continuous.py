@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minorant.engine.fit import as_params, checked
+from minorant.engine.fixed import with_all_passes
 from minorant.engine.loop import Settings
 from minorant.engine.model import project
 from minorant.engine.restarts import Contest
@@ -136,5 +137,4 @@ def best_of_starts(
                 break  # the cause then lies in the data, not in the starts
             if n_starts is None and model.is_plain(contest.runs) and contest.best().n_best > i:
                 break
-        best = contest.best()
-    return replace(best, n_passes=best.n_passes + getattr(stepper, "n_passes", 0))
+        return with_all_passes(contest.best(), stepper)

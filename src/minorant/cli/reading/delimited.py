@@ -132,17 +132,23 @@ def _tidied(rows: Iterable[list[str]], mark: str, layout: Layout) -> Body:
     return Body(parse(mark), places, partial(parse, None))
 
 
-def _parse(body: pa.Buffer, mark: str | None, layout: Layout, **dialect: object) -> pa.Table:
-    """With no decimal `mark`, every cell stays the text that it is."""
-    keys = [str(j) for j in range(len(layout.names))]
-    convert = ConvertOptions(
-        column_types=dict.fromkeys([keys[j] for j in layout.coded] if mark else keys, pa.string()),
+def conversion(types: dict[str, pa.DataType], mark: str | None) -> ConvertOptions:
+    """How Arrow is to read cells. With no decimal `mark`, text stays as it is written."""
+    return ConvertOptions(
+        column_types=types,
         null_values=[*MISSING, *(" " * n for n in range(1, 9))],
         strings_can_be_null=bool(mark),
         true_values=["TRUE", "True", "true"],
         false_values=["FALSE", "False", "false"],
         decimal_point=mark or ".",
     )
+
+
+def _parse(body: pa.Buffer, mark: str | None, layout: Layout, **dialect: object) -> pa.Table:
+    """With no decimal `mark`, every cell stays the text that it is."""
+    keys = [str(j) for j in range(len(layout.names))]
+    as_text = [keys[j] for j in layout.coded] if mark else keys
+    convert = conversion(dict.fromkeys(as_text, pa.string()), mark)
     read = ReadOptions(column_names=keys, block_size=max(1 << 20, 1024 * len(keys)))
     parse = ParseOptions(ignore_empty_lines=False, **dialect)
     return read_csv(pa.BufferReader(body), read, parse, convert).rename_columns(layout.names)

@@ -59,9 +59,11 @@ class Spool:
     def get(self, address: Address) -> Any:
         """A copy whose arrays map the file, and so are resident only while they are in use."""
         start, spans = address
-        whole = mmap.mmap(
+        mapped = mmap.mmap(
             self._file.fileno(), spans[-1].stop, access=mmap.ACCESS_COPY, offset=start
         )
+        # Each map holds a file descriptor, and small ones can be many.
+        whole = mapped if len(mapped) > _HUGE_PAGE else bytearray(mapped)
         skeleton, *arrays = (memoryview(whole)[span] for span in spans)
         return pickle.loads(skeleton, buffers=arrays)
 

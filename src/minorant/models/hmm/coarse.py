@@ -39,7 +39,7 @@ def coarse_start(model: Any, data: Rows, rng: np.random.Generator) -> Params | N
 
     coarse = replace(model, family=Gaussian("EEI"), prior=None, membership=Chain())
     coarse, rows = coarse.bind(as_sequences(np.column_stack(averages), lengths=counts))
-    path = coarse.best_path(fit_mixture(coarse, rows, _PLAN, _SETTINGS, rng).params, rows)
+    path = coarse.likeliest(fit_mixture(coarse, rows, _PLAN, _SETTINGS, rng).params, rows)
     unvisited = np.setdiff1d(np.arange(size), path)
     path[rng.choice(len(path), len(unvisited), replace=False)] = unvisited
 

@@ -27,7 +27,7 @@ class Climbing:
 
     def __init__(self, plain: Any, data: Any) -> None:
         self._plain, self._data = plain, data
-        self.n_passes = 0  # within climbs
+        self.n_inner_passes = 0
         self._is_free = {
             name: ~np.broadcast_to(held(plain).get(name, False), shape)
             for name, shape in plain.shapes.items()
@@ -57,7 +57,7 @@ class Climbing:
         return moved if gain > _LEAST_GAIN * unit else params
 
     def _scores(self, params: Params) -> Params:
-        self.n_passes += 1
+        self.n_inner_passes += 1
         return self._plain.scores(params, self._data)
 
     def _climbed(
