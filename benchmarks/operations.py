@@ -37,7 +37,7 @@ def peak_megabytes(function):
 
 
 def measure(operation):
-    ours, result = steady_seconds(operation.ours)
+    ours, result = steady_seconds(operation.ours, patience=20)  # it may have to compile
     ratios = {}
     for peer, function in (operation.peers or {}).items():
         theirs, their_result = steady_seconds(function)

@@ -18,10 +18,10 @@ def seconds(function, repeats=4):
     return least, result
 
 
-def steady_seconds(function, budget=0.25):
-    """As `seconds`, with as many repeats as fit the `budget`; none after a first call of 10 s."""
+def steady_seconds(function, patience=2.0, budget=0.25):
+    """As `seconds`, with repeats that fill the `budget`, unless one call outlasts `patience`."""
     first, result = seconds(function, 1)
-    if first > 10:
+    if first > patience:
         return first, result
     second, _ = seconds(function, 1)
     if repeats := min(int(budget / second), 200):
