@@ -18,13 +18,20 @@ _BOOLEANS = False, True
 
 
 def cells_in(frame: Any, positions: Sequence[int]) -> list[Any]:
-    """Those columns of a frame, as `cells_of` gives them."""
+    """Those columns of a frame, as `cells_of` gives them, or as a list of chunks of numbers."""
     if not frame.implementation.is_pandas():
         labels = frame.columns
-        return [cells_of(frame.get_column(labels[j])) for j in positions]
+        return [_chunks_or_cells(frame.get_column(labels[j])) for j in positions]
     # A narwhals series takes longer to make than a short column takes to read.
     series = [column for _, column in frame.to_native().items()]
     return [_pandas_cells(series[j]) for j in positions]
+
+
+def _chunks_or_cells(series: Any) -> Any:
+    """Joining Arrow's chunks here would copy them twice."""
+    if series.implementation.is_pyarrow() and series.dtype in (nw.Float64, nw.Int64):
+        return [chunk.to_numpy(zero_copy_only=False) for chunk in series.to_native().chunks]
+    return cells_of(series)
 
 
 def cells_of(series: Any) -> Any:

@@ -177,11 +177,21 @@ def _assemble(
     cells: list[Any], names: list[Hashable], like: Sequence[Column] | None, n_threads: int = 1
 ) -> tuple[Array, tuple[Column, ...]]:
     numeric = all(isinstance(part, np.ndarray) and part.dtype == np.float32 for part in cells)
-    values = np.empty((len(cells[0]), len(cells)), np.float32 if numeric else float, order="F")
+    n_rows = sum(map(len, cells[0])) if isinstance(cells[0], list) else len(cells[0])
+    values = np.empty((n_rows, len(cells)), np.float32 if numeric else float, order="F")
 
     def read(j: int) -> Column:
-        values[:, j], column = read_column(cells[j], names[j], like[j] if like else None)
+        own, known = cells[j], like[j] if like else None
+        if isinstance(own, list):
+            if not (known and known.levels):
+                np.concatenate(own, out=values[:, j])
+                return known or Column(names[j])
+            own = np.concatenate(own)
+        values[:, j], column = read_column(own, names[j], known)
         return column
 
     n_threads = n_threads if len(values) >= _LEAST_THREADED else 1
-    return values, tuple(in_order(read, len(cells), n_threads))
+    # Text takes longest, so numbers fill the threads' spare time after it.
+    order = sorted(range(len(cells)), key=lambda j: isinstance(cells[j], list | np.ndarray))
+    columns = in_order(lambda i: read(order[i]), len(cells), n_threads)
+    return values, tuple(columns[i] for i in np.argsort(order))

@@ -17,6 +17,7 @@ from typing import Any, Generic, NamedTuple
 from minorant.data.large.store import Pieces
 from minorant.data.source import E
 from minorant.data.table import footprint
+from minorant.kernels.memory import aligned
 
 _CACHE_LINE, _PAGE, _HUGE_PAGE = 64, mmap.ALLOCATIONGRANULARITY, 2 << 20
 _BATCH_BYTES = 8 << 20
@@ -62,8 +63,10 @@ class Spool:
         mapped = mmap.mmap(
             self._file.fileno(), spans[-1].stop, access=mmap.ACCESS_COPY, offset=start
         )
-        # Each map holds a file descriptor, and small ones can be many.
-        whole = mapped if len(mapped) > _HUGE_PAGE else bytearray(mapped)
+        whole: Any = mapped
+        if len(mapped) <= _HUGE_PAGE:  # each map holds a file descriptor, and these can be many
+            whole = aligned(len(mapped) // 8 + 1).view("B")[: len(mapped)]
+            whole.data[:] = mapped
         skeleton, *arrays = (memoryview(whole)[span] for span in spans)
         return pickle.loads(skeleton, buffers=arrays)
 
