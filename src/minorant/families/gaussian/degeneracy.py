@@ -3,6 +3,8 @@
 No rule here depends on units. docs/degeneracy.md gives the reasons.
 """
 
+from functools import cache
+
 import numpy as np
 
 from minorant.data.source import Source
@@ -17,6 +19,7 @@ _SMALL_ROWS = 5  # for each column and one more
 _THIN = 0.1  # of the pooled variance, in some direction
 _NARROW = 0.01  # of the pooled variance, in one column
 _LUMPED = 0.9  # of a component's weight, on two values
+_NO_PART = 1e-12  # of a component's heaviest row; lighter ones need not be sorted
 _STRETCHED = 0.99  # of a component's sum of squares in one column, from one row
 
 
@@ -59,14 +62,15 @@ def find_flaws(
 
     variances = form.diagonals(covariances)
     narrow = variances < _NARROW * form.diagonals(pooled)
+    rows_of, beside = cache(evidence.rows), set()
     for c, j in np.argwhere(narrow & ~collapsed[:, None]).tolist():
-        if _is_lumped(rows := evidence.rows(c), j):
+        if _is_lumped(rows := rows_of(c), j):
             flaws.append(Flaw(c, f"rests on one or two values of {rows.columns[j]}"))
-        # Or it only looks narrow, beside a component that one outlier has stretched.
         first = c - c % n_components
-        widest = first + int(variances[first : first + n_components, j].argmax())
-        rows = evidence.rows(widest)
-        if (row := _stretching_row(rows, j)) is not None:
+        beside.add((first + int(variances[first : first + n_components, j].argmax()), j))
+    # Or it only looks narrow, beside a component that one outlier has stretched.
+    for widest, j in sorted(beside):
+        if (row := _stretching_row(rows := rows_of(widest), j)) is not None:
             flaws.append(Flaw(widest, f"owes its spread in {rows.columns[j]} to row {row} alone"))
     return flaws
 
@@ -81,7 +85,8 @@ def _collapse(form: Form, size: float, d: int) -> str:
 
 
 def _is_lumped(rows: Table, j: int) -> bool:
-    seen = np.flatnonzero(~np.isnan(rows.values[:, j]))
+    members = np.flatnonzero(rows.row_weights > _NO_PART * rows.row_weights.max())
+    seen = members[~np.isnan(rows.values[members, j])]
     order = seen[np.argsort(rows.values[seen, j])]
     groups = np.cumsum(np.append(False, _gaps(rows.values[order, j].astype(float)) > 0))
     weights = np.sort(np.bincount(groups[: len(order)], rows.row_weights[order]))
