@@ -265,6 +265,15 @@ def test_a_written_workbook_has_typed_cells_and_no_formulas(tmp_path):
     assert (second[1], len(rest)) == ("", 270)
 
 
+def test_predicting_its_own_output_repeats_no_name(tmp_path):
+    rows, model = load("faithful").rename(columns={"waiting": "Wait"}), tmp_path / "model.json"
+    mn.Mixture(1, fam.Regression("Wait ~ eruptions")).fit(rows).save(model)
+    text = rows.assign(predicted_Wait=0).to_csv(index=False)
+    names = command("predict", model, "-", input=text).stdout.splitlines()[0].split(",")
+    assert names[-1] == "new_predicted_Wait"
+    assert len(set(names)) == len(names)
+
+
 def test_a_workbook_never_loses_rows_or_text(penguins, tmp_path, monkeypatch):
     out, text = tmp_path / "out.xlsx", load("penguins")[:2].assign(note="x" * 40_000).to_csv()
     assert (

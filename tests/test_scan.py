@@ -4,6 +4,7 @@ import gzip
 import os
 import pickle
 import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -142,3 +143,13 @@ def test_other_faults_are_refused(tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.skipif(not Path("/dev/fd").is_dir(), reason="open files cannot be listed")
+def test_chunks_of_many_small_files_hold_no_descriptors(tmp_path):
+    for i in range(40):
+        (tmp_path / f"{i}.csv").write_text(f"x\n{i}\n{i + 0.5}\n")
+    n_open = len(list(Path("/dev/fd").iterdir()))
+    chunks = list(mn.scan(tmp_path))
+    assert sum(map(len, chunks)) == 80
+    assert len(list(Path("/dev/fd").iterdir())) < n_open + 10

@@ -114,6 +114,7 @@ def _factorize_arrow(cells: Any) -> tuple[Array, Any]:
 
 
 def as_level(value: Any) -> Any:
+    """A cell as a `Column` holds it among its levels; None for blank text."""
     import pandas as pd
 
     if isinstance(value, str):
